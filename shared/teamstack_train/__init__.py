@@ -1,0 +1,1 @@
+"""Optional blocks for members: images, backbones, augmentation, stages and TTA."""
