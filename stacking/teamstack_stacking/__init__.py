@@ -1,0 +1,1 @@
+"""Second-level models, blending, greedy selection, decisions and the report."""

@@ -1,0 +1,121 @@
+"""Scores with bootstrap intervals, for any metric, at the cost of one pass over the rows.
+
+An answer is reduced to one contribution for each row, whose mean is the score. For a metric
+that averages over rows these are the rows' own scores. For any other they are its first-order
+expansion (for AUC, DeLong's), or jackknife pseudo-values when its formula is unknown. Intervals
+and paired differences then resample contributions, by group where there are groups.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from teamstack_stacking.influence import INFLUENCES
+from teamstack_stacking.result import Interval
+
+if TYPE_CHECKING:
+    from teamstack.metrics import Metric
+
+RESAMPLES = 2000
+# More groups than this are dealt into as many random bundles, which keeps the variance.
+MAX_BUNDLES = 1000
+JACKKNIFE_BLOCKS = 20
+
+
+def standard_errors_ahead(gains: np.ndarray, units: np.ndarray) -> float:
+    """How many standard errors the sum of `gains` is above zero; `units` are independent."""
+    sizes = np.bincount(units)
+    count = np.count_nonzero(sizes)
+    if count < 2 or not np.any(gains):
+        return 0.0
+    deviations = np.bincount(units, gains) - sizes * gains.mean()
+    return float(gains.sum() / np.sqrt((deviations**2).sum() * count / (count - 1) + 1e-24))
+
+
+@dataclass(frozen=True)
+class Judge:
+    """The metric on one set of labelled rows."""
+
+    metric: Metric
+    targets: np.ndarray
+    folds: np.ndarray
+    groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
+
+    def on(self, rows: np.ndarray) -> Judge:
+        """The same judge for some of the rows."""
+        groups, weights = (None if x is None else x[rows] for x in (self.groups, self.weights))
+        return Judge(self.metric, self.targets[rows], self.folds[rows], groups, weights)
+
+    def score(self, answer: np.ndarray) -> float:
+        return float(self.metric(self.targets, answer, self.weights))
+
+    def plain_score(self, probabilities: np.ndarray) -> float:
+        """The score of probabilities under the metric's plain decision."""
+        return self.score(self.metric.plain_answer(probabilities))
+
+    def plain_contributions(self, probabilities: np.ndarray) -> np.ndarray:
+        return self.contributions(self.metric.plain_answer(probabilities))
+
+    def contributions(self, answer: np.ndarray) -> np.ndarray:
+        """One number for each row; their mean is the score."""
+        n_rows = len(self.targets)
+        shares = np.ones(n_rows) if self.weights is None else self.weights
+        shares = shares / shares.sum()
+        per_row = self.metric.per_row(self.targets, answer)
+        if per_row is not None:
+            score = float(shares @ per_row)
+            return score + n_rows * shares * (per_row - score)
+        score = self.score(answer)
+        if self.metric.kind in INFLUENCES:
+            influence = INFLUENCES[self.metric.kind](self.metric, self.targets, answer, shares)
+            return score + n_rows * shares * influence
+        sizes = np.bincount(self.units)
+        if len(sizes) < 2:
+            return np.full(n_rows, score)
+        kept = (self.units != block for block in range(len(sizes)))
+        without = np.array([self.on(rows).score(answer[rows]) for rows in kept])
+        pseudo = ((score - without) * (n_rows - sizes) / sizes)[self.units]
+        return score + pseudo - pseudo.mean()
+
+    def interval(self, contributions: np.ndarray) -> Interval:
+        """The mean and its 95% interval. For a paired interval, pass a difference of two."""
+        bundles, counts = self._resamples
+        means = counts @ np.bincount(bundles, contributions) / (counts @ np.bincount(bundles))
+        low, high = np.quantile(means, [0.025, 0.975])
+        return Interval(float(contributions.mean()), float(low), float(high))
+
+    @property
+    def sign(self) -> int:
+        """Multiplies a difference of scores so that better is positive."""
+        return 1 if self.metric.greater_is_better else -1
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """For each row, the code of the independent unit that it belongs to."""
+        groups = np.arange(len(self.targets)) if self.groups is None else self.groups
+        if self.metric.kind == "custom":
+            # Blocks lie within folds, so that a choice for one fold can leave its blocks out.
+            per_fold = -(-JACKKNIFE_BLOCKS // len(np.unique(self.folds)))
+            groups = self.folds * per_fold + _deal(groups, per_fold)
+        return np.unique(groups, return_inverse=True)[1]
+
+    @cached_property
+    def _resamples(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's bundle, and how often each resample draws each bundle."""
+        bundles = _deal(self.units, MAX_BUNDLES)
+        count = bundles.max() + 1
+        draws = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
+        draws += count * np.arange(RESAMPLES)[:, None]
+        counts = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
+        return bundles, counts.astype(np.float64)
+
+
+def _deal(groups: np.ndarray, n_piles: int) -> np.ndarray:
+    """Each row's pile, when whole groups are dealt at random."""
+    distinct, codes = np.unique(groups, return_inverse=True)
+    return np.random.default_rng(0).permutation(len(distinct))[codes] % n_piles
