@@ -1,0 +1,31 @@
+"""Columns between numpy and Arrow by their buffers.
+
+`pyarrow.array` and `to_numpy` import pandas, which takes longer than checking a small team's files.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+
+def from_numpy(values: np.ndarray) -> pa.Array:
+    """A column of numbers or of text."""
+    if values.dtype.kind in "OU":
+        encoded = [value.encode() for value in values.tolist()]
+        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+        return pa.StringArray.from_buffers(len(values), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def as_numpy(column: pa.Array) -> np.ndarray:
+    """A column of numbers or truth values, not to be written to. A null becomes NaN, -1 or False."""
+    if pa.types.is_boolean(column.type):
+        return as_numpy(column.cast(pa.int8())) > 0
+    floating = pa.types.is_floating(column.type)
+    dtype = np.dtype(f"{'f' if floating else 'i'}{column.type.bit_width // 8}")
+    if not len(column):
+        return np.empty(0, dtype)
+    values = np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
+    if column.null_count:
+        values = np.where(as_numpy(column.is_null()), dtype.type(np.nan if floating else -1), values)
+    return values

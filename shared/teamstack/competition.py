@@ -1,0 +1,190 @@
+"""A workspace's competition. Each file is read when first needed, and once."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from teamstack.choices import CHOICES_FILE, Choices, read_choices
+from teamstack.config import CONFIG_FILE, CompetitionConfig, read_config
+from teamstack.errors import DataError, Problem, UsageError, shown, suggestion
+from teamstack.files import write_text
+from teamstack.folds import folds_fingerprint, read_folds
+from teamstack.ids import IdIndex
+from teamstack.image_paths import find_images
+from teamstack.labels import Labels, read_labels
+from teamstack.metrics import Metric, metric_kind
+from teamstack.submission import Sample, read_sample
+from teamstack.tasks import TASKS
+
+if TYPE_CHECKING:
+    from teamstack.writer import PredictionWriter
+
+HOLDOUT = "holdout"
+Fold = int | str
+
+
+class Competition:
+    """Arrays of every kind have their rows in the order of `ids(split)` and their columns in that of `classes`."""
+
+    def __init__(self, root: Path, config: CompetitionConfig) -> None:
+        self.root, self.config = root, config
+        self.task = TASKS[config.task]
+        self.n_folds = config.folds
+        self._indexes: dict[str, IdIndex] = {}
+
+    @cached_property
+    def train(self) -> Labels:
+        return read_labels(self.root / self.config.labels, self.config, root=self.root)
+
+    @cached_property
+    def holdout(self) -> Labels | None:
+        path = self.config.holdout_labels
+        return read_labels(self.root / path, self.config, self.classes) if path else None
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.train.classes
+
+    @cached_property
+    def sample(self) -> Sample:
+        return read_sample(self.root / self.config.sample_submission, self.config.id_column)
+
+    @property
+    def test_ids(self) -> np.ndarray:
+        return self.sample.ids
+
+    def ids(self, split: str) -> np.ndarray:
+        if split == "test":
+            return self.test_ids
+        if split in ("train", "oof"):
+            return self.train.ids
+        if split != HOLDOUT:
+            raise UsageError(f"the splits are 'train', 'test' and 'holdout', not {split!r}")
+        if self.holdout is None:
+            raise self._misconfigured("there is no holdout", "Name its labels as `holdout_labels`.")
+        return self.holdout.ids
+
+    def index(self, split: str) -> IdIndex:
+        what = "training" if split in ("train", "oof") else split
+        if what not in self._indexes:
+            self._indexes[what] = IdIndex(self.ids(split), what)
+        return self._indexes[what]
+
+    @cached_property
+    def folds(self) -> np.ndarray:
+        return read_folds(self.root, self.train, self.n_folds)
+
+    @cached_property
+    def folds_fingerprint(self) -> str:
+        return folds_fingerprint(self.train, self.folds)
+
+    def split(self, fold: Fold) -> tuple[np.ndarray, np.ndarray]:
+        """The rows to train on and the rows held out. For "holdout" that is all rows and none."""
+        if fold == HOLDOUT:
+            return np.arange(len(self.train)), np.arange(0)
+        if fold not in range(self.n_folds):
+            raise UsageError(f"the folds are 0 to {self.n_folds - 1} and 'holdout', not {fold!r}")
+        return np.flatnonzero(self.folds != fold), np.flatnonzero(self.folds == fold)
+
+    @cached_property
+    def metric(self) -> Metric:
+        name, kind = self.config.metric, metric_kind(self.config.metric)
+        if (
+            kind in ("balanced_accuracy", "quadratic_kappa")
+            and self.task.name == "multilabel"
+            and len(self.classes) > 1
+        ):
+            raise self._misconfigured(f"{name} needs one class for each image", "Choose another metric or task.")
+        takes = "probabilities" if kind == "custom" and self.sample.holds_probabilities else "labels"
+        return Metric(name, self.task, self.root, takes, len(self.classes))
+
+    @cached_property
+    def exclusive(self) -> list[list[int]]:
+        return [self._class_numbers(names, "exclusive") for names in self.config.exclusive]
+
+    @cached_property
+    def alone(self) -> list[int]:
+        return self._class_numbers(self.config.alone, "alone")
+
+    @cached_property
+    def test_prior(self) -> np.ndarray | None:
+        """Each class's share of the test set, where that is known."""
+        given = self.config.test_prior
+        if given is None:
+            return None
+        if self.task.name != "multiclass":
+            raise self._misconfigured("`test_prior` is for multiclass tasks", "Take it out.")
+        shares = np.ones(len(self.classes))
+        if isinstance(given, dict):
+            shares[:] = np.nan
+            shares[self._class_numbers(list(given), "test_prior")] = list(given.values())
+        if not (np.isfinite(shares).all() and shares.min() >= 0 and shares.sum() > 0):
+            raise self._misconfigured("`test_prior` does not give each class a share", "List all, or write `uniform`.")
+        return shares / shares.sum()
+
+    @cached_property
+    def choices(self) -> Choices:
+        return read_choices(self.root / CHOICES_FILE)
+
+    @cached_property
+    def state_dir(self) -> Path:
+        """Holds caches, weights and logs, and keeps itself out of git."""
+        folder = self.root / ".teamstack"
+        if not (folder / ".gitignore").exists():
+            write_text(folder / ".gitignore", "*\n")
+        return folder
+
+    @property
+    def cache_dir(self) -> Path:
+        return self.state_dir / "cache"
+
+    def image_paths(self, split: str, folders: Sequence[Path | str] = (), pattern: str = "") -> list[Path | None]:
+        """Each id's image, or None where it is absent. `folders` and `pattern` stand in for the configured ones."""
+        ids, key = self.ids(split), f"{split}_images"
+        places = [self.root / folder for folder in folders or getattr(self.config, key)]
+        if not places:
+            raise self._misconfigured(f"`{key}` is not set", "Name the folder of those images.")
+        pattern = pattern or self.config.image_pattern
+        paths = find_images(ids, places, pattern)
+        # A mistyped folder must not pass for a few dead links.
+        for place in places:
+            if not place.is_dir() or not any(paths):
+                lacking = (
+                    f"no image such as {pattern.replace('{id}', ids[0])!r}" if place.is_dir() else "no such folder"
+                )
+                fetch = "Run `teamstack fetch`" if getattr(self.config, f"{split}_urls") else "Put the images there"
+                remedy = f"{fetch}, or correct `{key}` and `image_pattern` in {CONFIG_FILE}."
+                raise DataError(Problem(place, f"there is {lacking}", remedy))
+        return paths
+
+    def writer(self, model: str) -> "PredictionWriter":
+        """Hands in the predictions of `member/model`, a fold at a time."""
+        from teamstack.writer import PredictionWriter
+
+        return PredictionWriter(self, model)
+
+    def _class_numbers(self, names: Sequence[str], key: str) -> list[int]:
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        for name in names:
+            if name not in numbers:
+                remedy = suggestion(name, self.classes) or "Name it as the labels do."
+                raise self._misconfigured(f"{name!r} under `{key}` is not a class", remedy)
+        return [numbers[name] for name in names]
+
+    def _misconfigured(self, message: str, remedy: str) -> DataError:
+        return DataError(Problem(self.root / CONFIG_FILE, message, remedy))
+
+
+def load(start: Path | str | None = None) -> Competition:
+    """The competition of the workspace that holds `start`, by default the current folder."""
+    start = Path(start or Path.cwd()).resolve()
+    for folder in (start, *start.parents):
+        if (folder / CONFIG_FILE).is_file():
+            return Competition(folder, read_config(folder / CONFIG_FILE))
+    place = "this folder" if start == Path.cwd() else shown(start)
+    raise UsageError(
+        f"there is no {CONFIG_FILE} in {place} or above it. Run `teamstack init`, or try `teamstack demo`."
+    )

@@ -1,0 +1,67 @@
+"""The keys of `competition.yaml`."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from teamstack.metrics import metric_kind
+from teamstack.settings import OneOrMore, Settings, parse_settings, read_yaml
+
+CONFIG_FILE = "competition.yaml"
+
+
+class CompetitionConfig(Settings):
+    """Paths are as written in the file: relative to its folder."""
+
+    name: str
+    task: Literal["multilabel", "multiclass"]
+    metric: str
+    labels: Path
+    sample_submission: Path
+    folds: int = Field(default=5, ge=2, le=100)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    id_column: str | None = None
+    label_columns: OneOrMore[str] = Field(default_factory=list)
+    classes: list[str] = Field(default_factory=list)
+    image_pattern: str = "{id}.jpg"
+    train_images: OneOrMore[Path] = Field(default_factory=list)
+    test_images: OneOrMore[Path] = Field(default_factory=list)
+    holdout_labels: Path | None = None
+    holdout_images: OneOrMore[Path] = Field(default_factory=list)
+    train_urls: Path | None = None
+    test_urls: Path | None = None
+    holdout_urls: Path | None = None
+    group: str | None = None
+    exclusive: list[list[str]] = Field(default_factory=list)
+    alone: OneOrMore[str] = Field(default_factory=list)
+    test_prior: Literal["uniform"] | dict[str, float] | None = None
+
+    @field_validator("task", mode="before")
+    @classmethod
+    def _plain_task(cls, task: Any) -> Any:
+        return task.lower().replace("-", "").replace("_", "") if isinstance(task, str) else task
+
+    @field_validator("metric")
+    @classmethod
+    def _known_metric(cls, metric: str) -> str:
+        return metric if metric_kind(metric) == "custom" else metric.lower()
+
+    @field_validator("image_pattern")
+    @classmethod
+    def _has_id(cls, pattern: str) -> str:
+        if "{id}" not in pattern:
+            raise ValueError('It must hold {id}, as in "{id}.jpg"')
+        return pattern
+
+    @field_validator("classes")
+    @classmethod
+    def _each_once(cls, classes: list[str]) -> list[str]:
+        if len(set(classes)) < len(classes):
+            raise ValueError("Name each class once")
+        return classes
+
+
+def read_config(path: Path) -> CompetitionConfig:
+    given = {key: value for key, value in read_yaml(path, as_text=True).items() if value not in (None, "null", "~")}
+    return parse_settings(CompetitionConfig, given, path)

@@ -1,0 +1,82 @@
+"""What can be wrong with a user's files or command, and how it is told to them."""
+
+import difflib
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing wrong with one file. `row` counts as an editor does: a CSV file's header is row 1."""
+
+    file: Path | str
+    message: str
+    remedy: str
+    row: int | None = None
+    warning: bool = False
+
+    def __str__(self) -> str:
+        place = shown(self.file) if self.row is None else f"{shown(self.file)}, row {self.row}"
+        return f"{place}: {self.message.rstrip('.')}. {self.remedy}".rstrip()
+
+
+class DataError(Exception):
+    """The data has problems (exit status 1). Takes a message, or any number of `Problem`s."""
+
+    status = 1
+
+    def __init__(self, *causes: Problem | str) -> None:
+        super().__init__(*causes)
+        self.problems = [cause for cause in causes if isinstance(cause, Problem)]
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.args))
+
+
+class UsageError(Exception):
+    """The command or call was wrong (exit status 2)."""
+
+    status = 2
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """Turn a user's mistake, or the system's refusal, into a message and an exit status."""
+    try:
+        yield
+    except (DataError, UsageError) as error:
+        for cause in error.args:
+            print(f"error: {cause}", file=sys.stderr)
+        raise SystemExit(error.status) from None
+    except BrokenPipeError:
+        raise SystemExit(1) from None
+    except OSError as error:
+        place = f"{shown(error.filename)}: " if isinstance(error.filename, str | Path) else ""
+        print(f"error: {place}{error.strerror or error}. Put that right, then run the command again.", file=sys.stderr)
+        raise SystemExit(1) from None
+
+
+def shown(path: Path | str) -> str:
+    """A path as the user would type it from the current folder."""
+    path, here = Path(path), Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+
+
+def some(values: Sequence[object], most: int = 3) -> str:
+    """The first few values, quoted, and how many more there are."""
+    listed = ", ".join(repr(str(value)[:80]) for value in values[:most])
+    return listed if len(values) <= most else f"{listed} and {len(values) - most:,} more"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """`Did you mean ...? ` where one of the choices is near, and otherwise nothing."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""

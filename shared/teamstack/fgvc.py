@@ -1,0 +1,59 @@
+"""The JSON form of the FGVC contests: a list of images with their URLs, and a list of annotations."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from teamstack.errors import DataError, Problem
+from teamstack.files import read_text
+
+MOST_BYTES = 2**30
+
+_REMEDY = 'Expected {"images": [{"image_id": 1, "url": [...]}], "annotations": [{"image_id": 1, "label_id": 5}]}.'
+
+
+@dataclass(frozen=True)
+class Fgvc:
+    urls: dict[str, list[str]]
+    labels: dict[str, list[str]]
+
+
+def read_fgvc(path: Path) -> Fgvc:
+    try:
+        content = json.loads(read_text(path, MOST_BYTES))
+    except json.JSONDecodeError as error:
+        raise DataError(Problem(path, f"this is not JSON: {error.msg}", "Download it again.", error.lineno)) from None
+    except (RecursionError, ValueError):
+        raise DataError(Problem(path, "the JSON is nested too deeply, or a number is too long", _REMEDY)) from None
+    if not isinstance(content, dict) or not content.keys() & {"images", "annotations"}:
+        raise DataError(Problem(path, "there are neither images nor annotations", _REMEDY))
+    return Fgvc(
+        urls=_by_id(path, content, "images", ("url", "urls"), required=False),
+        labels=_by_id(path, content, "annotations", ("label_id", "labelId", "category_id"), required=True),
+    )
+
+
+def _by_id(
+    path: Path, content: dict[str, Any], key: str, fields: tuple[str, ...], required: bool
+) -> dict[str, list[str]]:
+    entries = content.get(key, [])
+    if not isinstance(entries, list):
+        raise DataError(Problem(path, f"{key!r} is not a list", _REMEDY))
+    found: dict[str, list[str]] = {}
+    for number, entry in enumerate(entries, start=1):
+        image, values = _first(entry, ("image_id", "imageId", "id")), _first(entry, fields)
+        if not isinstance(values, list):
+            values = [] if values is None and not required else [values]
+        if not all(type(value) in (int, str) for value in (image, *values)):
+            raise DataError(Problem(path, f"entry {number:,} of {key!r} needs an image_id and a {fields[0]}", _REMEDY))
+        found.setdefault(str(image).strip(), []).extend([str(value).strip() for value in values])
+    return found
+
+
+def _first(entry: Any, keys: tuple[str, ...]) -> Any:
+    if isinstance(entry, dict):
+        for key in keys:
+            if key in entry:
+                return entry[key]
+    return None

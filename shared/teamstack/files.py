@@ -1,0 +1,85 @@
+"""Writes that a kill or a full disk cannot leave half done, and the checks made before any read."""
+
+import errno
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from teamstack.errors import DataError, Problem
+
+_LFS_POINTER = b"version https://git-lfs"
+_CONFLICT_MARK = b"<<<<<<< "
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a hidden path to write to. It takes the place of `path` only if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The ending is kept, since some writers choose their format by it.
+    temporary = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="\n")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Let one process at a time work on `path`. The lock is a hidden file beside it, and dies with its holder."""
+    from filelock import FileLock  # Late: it imports asyncio, which readers have no use for.
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        yield
+
+
+def check_readable(path: Path, most_bytes: int) -> None:
+    """Refuse a file that is absent, too large, or something that git left in its place."""
+    if not path.is_file():
+        raise DataError(Problem(path, "there is no such file", "Put the file there, or correct the path."))
+    size = path.stat().st_size
+    if size > most_bytes:
+        message = f"the file has {size / 2**20:,.1f} MiB, and the limit for its kind is {most_bytes / 2**20:,.0f} MiB"
+        raise DataError(Problem(path, message, "Check that it is the right file."))
+    with path.open("rb") as stream:
+        start = stream.read(4096)
+    if start.startswith(_LFS_POINTER):
+        message = "this is a Git LFS pointer, not the file itself"
+        raise DataError(Problem(path, message, "Install Git LFS, then run `git lfs install` and `git lfs pull`."))
+    if start.startswith(_CONFLICT_MARK) or b"\n" + _CONFLICT_MARK in start:
+        raise DataError(Problem(path, "the file holds a merge conflict", "Keep one side, then commit it."))
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    check_readable(path, most_bytes)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise not_utf8(path) from None
+
+
+def not_utf8(path: Path) -> DataError:
+    return DataError(Problem(path, "the file is not UTF-8 text", "Save it as UTF-8 (in Excel: CSV UTF-8)."))
+
+
+def fingerprint(*pieces: str | bytes) -> str:
+    """A short digest that tells one content from another."""
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(hashlib.sha256(piece.encode() if isinstance(piece, str) else piece).digest())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,93 @@
+"""A model's folder of predictions: where it lies and what it holds."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from teamstack.competition import Competition
+from teamstack.errors import DataError, Problem, UsageError
+from teamstack.predictions import KINDS, SCHEMA_VERSION, Predictions, read_predictions
+from teamstack.settings import read_yaml
+
+META_FILE = "meta.yaml"
+
+
+@dataclass
+class Model:
+    """`name` is `member/model`. A pending model's `oof` marks the rows of its other folds as missing."""
+
+    name: str
+    folder: Path
+    oof: Predictions | None = None
+    test: Predictions | None = None
+    holdout: Predictions | None = None
+    folds_done: list[int] = field(default_factory=list)
+    meta: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def member(self) -> str:
+        return self.name.partition("/")[0]
+
+    def files(self) -> dict[str, Predictions]:
+        return {kind: getattr(self, kind) for kind in KINDS if getattr(self, kind) is not None}
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w .+@=-]*", name):
+        raise UsageError(f"{name!r} cannot name a member or a model: use letters, digits, '_', '-' and '.'.")
+    return name
+
+
+def model_folder(root: Path, name: str) -> Path:
+    member, slash, model = name.partition("/")
+    if not slash:
+        raise UsageError(f"name the model as MEMBER/MODEL, such as {name}/resnet50.")
+    return root / "members" / check_name(member) / "predictions" / check_name(model)
+
+
+def model_name(folder: Path) -> str:
+    return f"{folder.parent.parent.name}/{folder.name}"
+
+
+def visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(".")) if folder.is_dir() else []
+
+
+def prediction_files(folder: Path) -> dict[str, list[Path]]:
+    files = [path for path in visible(folder) if path.suffix.lower() in (".parquet", ".csv")]
+    return {kind: found for kind in KINDS if (found := [path for path in files if path.stem.lower() == kind])}
+
+
+def read_meta(folder: Path) -> dict[str, Any]:
+    path = folder / META_FILE
+    meta = read_yaml(path) if path.exists() else {}
+    version = meta.get("schema_version", SCHEMA_VERSION)
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        message = f"schema version {version} is newer than this teamstack's, {SCHEMA_VERSION}"
+        raise DataError(Problem(path, message, "Pull, or upgrade teamstack."))
+    return meta
+
+
+def read_folder(competition: Competition, folder: Path, name: str) -> tuple[Model, list[Problem]]:
+    """Whatever in the folder is sound, and every problem with the rest."""
+    model, problems = Model(name, folder), list[Problem]()
+    try:
+        model.meta = read_meta(folder)
+    except DataError as error:
+        problems += error.problems
+    for kind, paths in prediction_files(folder).items():
+        if len(paths) > 1:
+            problems.append(Problem(paths[0], f"{paths[1].name} lies beside it", "Delete the one that is out of date."))
+        elif kind == "holdout" and competition.holdout is None:
+            remedy = "Name its labels as `holdout_labels` in competition.yaml, or delete the file."
+            problems.append(Problem(paths[0], "the competition has no holdout", remedy))
+        else:
+            try:
+                predictions, folds = read_predictions(competition, paths[0], kind)
+            except DataError as error:
+                problems += error.problems
+            else:
+                setattr(model, kind, predictions)
+                model.folds_done += folds
+    return model, problems

@@ -1,0 +1,93 @@
+"""Predictions saved a fold at a time, under `parts/<run>/<fold>/` in a model's folder.
+
+A run is one recipe on one set of labels and folds, so the folds of different runs never mix. A part has the layout of
+a model's folder. Its meta.yaml is written last, and is what makes it count. Parts trained on different machines are
+different files, so git merges them without conflict.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from teamstack.competition import HOLDOUT, Competition, Fold
+from teamstack.errors import DataError, Problem
+from teamstack.models import META_FILE, Model, model_folder, model_name, read_folder, read_meta, visible
+from teamstack.predictions import KINDS, Predictions
+
+PARTS = "parts"
+# Lies in a model's folder while its files are being replaced, when they may be of two runs.
+REPLACING = ".replacing"
+
+
+def part_folder(run: Path, fold: Fold) -> Path:
+    return run / (HOLDOUT if fold == HOLDOUT else f"fold_{fold}")
+
+
+def saved_parts(run: Path) -> list[Path]:
+    return [part for part in visible(run) if (part / META_FILE).exists()]
+
+
+def current_run(competition: Competition, folder: Path) -> Path | None:
+    """The run that the model's files come from or, before it has any, the run that is furthest along."""
+    runs = {run.name: run for run in visible(folder / PARTS) if saved_parts(run)}
+    marker = folder / REPLACING
+    named = marker.read_text(encoding="utf-8") if marker.exists() else str(read_meta(folder).get("run"))
+    if named in runs:
+        return runs[named]
+
+    def progress(run: Path) -> tuple[bool, int]:
+        made_for = read_meta(saved_parts(run)[0]).get("folds_fingerprint")
+        return made_for is None or made_for == competition.folds_fingerprint, len(saved_parts(run))
+
+    return max(runs.values(), key=progress, default=None)
+
+
+def read_part(competition: Competition, model: str, fold: Fold) -> dict[str, Predictions]:
+    """What the network of one fold predicted, before any averaging: by kind, `oof`, `test` and `holdout`."""
+    folder = model_folder(competition.root, model)
+    run = current_run(competition, folder)
+    if run is None or part_folder(run, fold) not in saved_parts(run):
+        message = f"there are no predictions of fold {fold} alone"
+        raise DataError(
+            Problem(folder, message, f"They stay on the machine that trained it: `teamstack train {model}`.")
+        )
+    return _read(competition, part_folder(run, fold), model).files()
+
+
+def _read(competition: Competition, part: Path, name: str) -> Model:
+    model, problems = read_folder(competition, part, name)
+    if problems:
+        raise DataError(*problems)
+    return model
+
+
+def assemble(competition: Competition, folder: Path, parts: Iterable[Path]) -> Model:
+    """One model from its parts. Each row is the mean of the parts that had it, so `oof` rows come from just one."""
+    whole = Model(model_name(folder), folder)
+    sums: dict[str, np.ndarray] = {}
+    counts: dict[str, np.ndarray] = {}
+    details, seconds = {}, 0.0
+    for path in parts:
+        part = _read(competition, path, whole.name)
+        for kind, predictions in part.files().items():
+            had = np.flatnonzero(~predictions.missing)
+            if kind not in sums:
+                sums[kind], counts[kind] = (
+                    np.zeros_like(predictions.values),
+                    np.zeros(len(predictions.values), np.float32),
+                )
+            sums[kind][had] += predictions.values[had]
+            counts[kind][had] += 1
+        whole.folds_done += part.folds_done
+        whole.meta = part.meta
+        seconds += taken if isinstance(taken := part.meta.get("seconds"), int | float) else 0
+        if part.meta.get("details"):
+            details[path.name] = part.meta["details"]
+    whole.folds_done.sort()
+    whole.meta = whole.meta | {"seconds": round(seconds, 1), "details": details}
+    for kind in (kind for kind in KINDS if kind in sums):
+        missing = counts[kind] == 0
+        values = sums[kind] / np.where(missing, np.float32(np.nan), counts[kind])[:, None]
+        setattr(whole, kind, Predictions(values, missing, folder / f"{kind}.parquet"))
+    return whole

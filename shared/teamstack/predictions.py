@@ -1,0 +1,220 @@
+"""One prediction file: its schema, reading it with every check, and writing it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from teamstack.arrow import from_numpy
+from teamstack.competition import Competition
+from teamstack.errors import DataError, Problem, count, some, suggestion
+from teamstack.files import atomic_path
+from teamstack.folds import FOLDS_FILE, read_fold_numbers
+from teamstack.submission import positive_class
+from teamstack.tables import Table, plain_name, read_table
+
+SCHEMA_VERSION = 1
+KINDS = ("oof", "test", "holdout")
+
+# Room for half precision, and for values rounded to a few decimals.
+RANGE_TOLERANCE = 1e-4
+SUM_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Rows in the order of the split's ids. A row marked `missing` holds NaN."""
+
+    values: np.ndarray
+    missing: np.ndarray
+    file: Path
+
+
+def column_name(class_name: str) -> str:
+    """A class's column has its name, unless the schema uses that name itself."""
+    return f"class_{class_name}" if class_name.lower() in ("id", "fold", "missing") else class_name
+
+
+def read_predictions(competition: Competition, path: Path, kind: str) -> tuple[Predictions, list[int]]:
+    """The predictions, and for `oof` the folds that they cover. The error, if any, lists every problem."""
+    return check_table(competition, read_table(path), kind)
+
+
+def check_table(competition: Competition, table: Table, kind: str) -> tuple[Predictions, list[int]]:
+    index, problems = competition.index(kind), list[Problem]()
+    id_column = table.id_column("id", competition.train.id_header, competition.sample.id_header)
+    fold_column, missing_column = table.find("fold"), table.find("missing")
+    lacking = _read_missing(table, missing_column, problems)
+    values = _read_values(competition, table, {id_column, fold_column, missing_column}, lacking, problems)
+
+    places = index.locate(table, id_column)
+    folds_done, wanted = list[int](), None
+    if kind == "oof":
+        # Whole folds that are absent have not been trained yet; that is no fault.
+        seen = np.bincount(competition.folds[places[places >= 0]], minlength=competition.n_folds) > 0
+        folds_done, wanted = np.flatnonzero(seen).tolist(), seen[competition.folds]
+        problems += _fold_problems(competition, table, fold_column, places)
+    problems += index.problems(table, id_column, places, wanted)
+    if problems:
+        raise DataError(*problems)
+
+    values[lacking] = np.nan
+    if not np.array_equal(places, np.arange(len(index.ids))):
+        in_file, in_file_lacking = values, lacking
+        values = np.full((len(index.ids), in_file.shape[1]), np.nan, dtype=np.float32)
+        lacking = np.ones(len(index.ids), dtype=bool)
+        values[places], lacking[places] = in_file, in_file_lacking
+    return Predictions(values, lacking, table.file), folds_done
+
+
+def _read_missing(table: Table, column: str | None, problems: list[Problem]) -> np.ndarray:
+    if column is None:
+        return np.zeros(len(table), dtype=bool)
+    flags = table.numbers(column, np.float32)
+    wrong = [row for row in np.flatnonzero((flags != 0) & (flags != 1)) if table.cell(column, row).strip()]
+    if wrong:
+        problems.append(table.problem(f"`missing` is {table.cell(column, wrong[0])!r}", "Write 0 or 1.", wrong[0]))
+    elif (flags == 1).all():
+        problems.append(table.problem("every row is marked `missing`", "Write 1 only where the image was absent."))
+    return flags == 1
+
+
+def _class_columns(competition: Competition, table: Table, others: set[str | None]) -> list[str | None]:
+    """Each class's column, or None. A loose match never takes a column that another class names exactly."""
+    wanted = [column_name(name) for name in competition.classes]
+    taken = others | set(wanted)
+    columns = [name if name in table.columns else table.find(name) for name in wanted]
+    columns = [None if found != name and found in taken else found for name, found in zip(wanted, columns, strict=True)]
+    if len({plain_name(name) for name in wanted}) < len(wanted):
+        columns = [found if found == name else None for name, found in zip(wanted, columns, strict=True)]
+    if _yes_or_no(competition) and not any(columns):
+        lone = table.find(*competition.sample.answer_headers[:1], *competition.train.label_headers[:1])
+        columns[positive_class(competition)] = lone
+    return columns
+
+
+def _yes_or_no(competition: Competition) -> bool:
+    return len(competition.classes) == (2 if competition.task.name == "multiclass" else 1)
+
+
+def _read_values(
+    competition: Competition, table: Table, others: set[str | None], lacking: np.ndarray, problems: list[Problem]
+) -> np.ndarray:
+    columns = _class_columns(competition, table, others)
+    present = [name for name in columns if name]
+    absent = [name for name, found in zip(competition.classes, columns, strict=True) if not found]
+    complement = _yes_or_no(competition) and len(present) == len(absent) == 1
+    known = others | set(present)
+    unknown = [name for name in table.names if name not in known]
+    if absent and not complement:
+        message = f"{count(len(absent), 'class', 'classes')} without a column: {some(absent)}"
+        problems.append(table.problem(message, "Add a column of probabilities under each class's name."))
+    if unknown:
+        remedy = suggestion(unknown[0], absent) + "Rename or delete, or convert the file with `teamstack import`."
+        problems.append(table.problem(f"{count(len(unknown), 'unknown column')}: {some(unknown)}", remedy))
+    if not present:
+        return np.empty((len(table), 0), dtype=np.float32)
+
+    values = read_matrix(table, present)
+    if complement:
+        values = np.hstack([values, 1 - values] if columns[0] else [1 - values, values])
+        present *= 2
+    whole = competition.task.name == "multiclass" and (complement or not absent)
+    for row, column, message, remedy in value_faults(values, lacking, sums_to_one=whole):
+        cell = "" if column is None else f"{present[column]!r} holds {table.cell(present[column], row)!r}: "
+        problems.append(table.problem(cell + message, remedy, row))
+    return values
+
+
+def read_matrix(table: Table, columns: list[str]) -> np.ndarray:
+    """These columns as one float32 array."""
+    by_column = [table.numbers(name, np.float32) for name in columns]
+    matrix = np.empty((len(table), len(columns)), dtype=np.float32)
+    block = max(256, 2**17 // len(columns))  # Turning a block that fits the processor's cache is several times faster.
+    for start in range(0, len(table), block):
+        matrix[start : start + block] = np.array([column[start : start + block] for column in by_column]).T
+    return matrix
+
+
+def value_faults(values: np.ndarray, missing: np.ndarray, sums_to_one: bool) -> list[tuple[int, int | None, str, str]]:
+    """The first row and column, message and remedy of each kind of fault. Rounding is repaired in place."""
+    values[missing] = 1 / values.shape[1]
+    faults: list[tuple[int, int | None, str, str]] = []
+
+    def add(wrong: np.ndarray, message: str, remedy: str) -> None:
+        if wrong.any():
+            row, column = divmod(int(wrong.argmax()), values.shape[1])
+            faults.append((row, column, f"{count(int(wrong.sum()), 'value')} {message}", remedy))
+
+    low, high = values.min(initial=0), values.max(initial=0)
+    if not (low >= 0 and high <= 1):
+        add(np.isnan(values), "NaN, empty or not a number", "Predict again; for an absent image set `missing` to 1.")
+        link = "softmax" if sums_to_one else "sigmoid"
+        remedy = (
+            f"If they are logits, apply a {link}."
+            if (values < 0).any()
+            else "Write probabilities, not scores or percentages."
+        )
+        add((values < -RANGE_TOLERANCE) | (values > 1 + RANGE_TOLERANCE), "outside 0 to 1", remedy)
+        if any("outside" in fault[2] for fault in faults):
+            return faults
+        np.clip(values, 0, 1, out=values)
+    if sums_to_one:
+        sums = np.einsum("nc->n", values)
+        error = np.abs(sums - 1)
+        wrong = np.flatnonzero(error > SUM_TOLERANCE)
+        if len(wrong):
+            message = f"the probabilities sum to {sums[wrong[0]]:.4g}, not 1 ({count(len(wrong), 'such row')})"
+            faults.append(
+                (int(wrong[0]), None, message, "Apply a softmax over the classes, and keep four decimals or more.")
+            )
+        elif error.max(initial=0) > 1e-5:
+            values /= sums[:, None]
+    return faults
+
+
+def _fold_problems(competition: Competition, table: Table, column: str | None, places: np.ndarray) -> list[Problem]:
+    if column is None:
+        return [table.problem("there is no column 'fold'", "Add the number of the fold that each row was held out in.")]
+    try:
+        stated = read_fold_numbers(table, column)
+    except DataError as error:
+        return error.problems
+    known = places >= 0
+    team = competition.folds[places]
+    wrong = np.flatnonzero(known & (stated != team))
+    if not len(wrong):
+        return []
+    row = wrong[0]
+    message = (
+        f"{count(len(wrong), 'row')} in another fold than the team's: {competition.train.ids[places[row]]!r} "
+        f"is in fold {stated[row]} here and in fold {team[row]} in {FOLDS_FILE}"
+    )
+    pairs = np.unique(stated[known] * 1000 + team[known])
+    if len(pairs) == len(np.unique(stated[known])) == len(np.unique(team[known])):
+        return [table.problem(message, "The split is the same: number its folds as the team does, from 0.", row)]
+    remedy = "Retrain on the team's folds. Editing the column would only hide a leak into the stack."
+    return [table.problem(message, remedy, row)]
+
+
+def write_predictions(
+    competition: Competition, predictions: Predictions, kind: str, rows: np.ndarray | None = None
+) -> None:
+    """Write float32 Parquet to `predictions.file`; only `rows` of the split, if given."""
+    from pyarrow.parquet import write_table
+
+    chosen = slice(None) if rows is None else rows
+    ids = competition.index(kind).arrow
+    columns = {"id": ids if rows is None else ids.take(from_numpy(rows))}
+    if kind == "oof":
+        columns["fold"] = from_numpy(competition.folds[chosen].astype(np.int16))
+    values = predictions.values[chosen].astype(np.float32, copy=False)
+    for name, column in zip(competition.classes, np.ascontiguousarray(values.T), strict=True):
+        columns[column_name(name)] = from_numpy(column)
+    if predictions.missing[chosen].any():
+        columns["missing"] = from_numpy(predictions.missing[chosen].astype(np.int8))
+    table = pa.Table.from_arrays(list(columns.values()), names=list(columns))
+    with atomic_path(predictions.file) as temporary:
+        # Probabilities do not repeat, so a dictionary would only cost time.
+        write_table(table, temporary, use_dictionary=False, write_statistics=False)

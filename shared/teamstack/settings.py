@@ -1,0 +1,132 @@
+"""YAML settings files, checked against a pydantic model, with errors that name the key."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from teamstack.errors import DataError, Problem, suggestion
+from teamstack.files import read_text, write_text
+
+MOST_BYTES = 2**20
+MOST_DEPTH = 32
+MOST_VALUES = 200_000
+
+Model = TypeVar("Model", bound=BaseModel)
+Value = TypeVar("Value")
+
+
+def _listed(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+OneOrMore = Annotated[list[Value], BeforeValidator(_listed)]
+
+
+class Settings(BaseModel):
+    """The base of every settings model: an unknown key is an error, never a swallowed typo."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads `1e-3` as a number, refuses a repeated key, and keeps nesting within bounds."""
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        if self.depth > MOST_DEPTH:
+            raise yaml.MarkedYAMLError(problem=f"more than {MOST_DEPTH} levels deep", problem_mark=self.get_mark())
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        if isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return node
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        # Aliases let a short file stand for an enormous or endless value.
+        waiting, values = [node], 0
+        while waiting:
+            current = waiting.pop()
+            if isinstance(current, yaml.CollectionNode):
+                values += len(current.value)
+                pairs = isinstance(current, yaml.MappingNode)
+                waiting += [part for pair in current.value for part in pair] if pairs else current.value
+            if values > MOST_VALUES:
+                raise yaml.MarkedYAMLError(problem=f"more than {MOST_VALUES:,} values")
+        return super().construct_document(node)
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
+
+
+class _TextLoader(_Loader):
+    """Leaves every value as typed, so that classes named `007`, `no` or `1e5` keep their names."""
+
+
+_TextLoader.yaml_implicit_resolvers = {"": [("tag:yaml.org,2002:null", re.compile("^$"))]}
+
+
+def parse_yaml(text: str, source: Path | str, as_text: bool = False) -> Any:
+    try:
+        return yaml.load(text, _TextLoader if as_text else _Loader)
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        message = f"cannot be read as YAML: {getattr(error, 'problem', None) or error}"
+        remedy = "Write one `key: value` a line, indent with spaces, and quote a value that holds { or :."
+        raise DataError(Problem(source, message, remedy, mark.line + 1 if mark else None)) from None
+
+
+def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
+    """The keys and values of a YAML file. With `as_text`, a settings model decides what is a number."""
+    content = parse_yaml(read_text(path, MOST_BYTES), path, as_text)
+    if content is None:
+        return {}
+    if not isinstance(content, dict):
+        raise DataError(Problem(path, "expected keys and values", "Write one `key: value` a line."))
+    return content
+
+
+def write_yaml(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, yaml.safe_dump(dict(content), sort_keys=False, allow_unicode=True, width=100))
+
+
+def parse_settings(model: type[Model], values: Mapping[str, Any], source: Path | str) -> Model:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise DataError(*(_explain(model, detail, source) for detail in error.errors())) from None
+
+
+def _explain(model: type[BaseModel], detail: Mapping[str, Any], source: Path | str) -> Problem:
+    key = ".".join(map(str, detail["loc"]))
+    if detail["type"] == "extra_forbidden":
+        known = _keys_at(model, detail["loc"][:-1])
+        remedy = suggestion(str(detail["loc"][-1]), known) or f"The keys are: {', '.join(known)}."
+        return Problem(source, f"unknown key {key!r}", remedy)
+    if detail["type"] == "missing":
+        return Problem(source, f"the key {key!r} is missing", "Add it.")
+    reason = detail["msg"].removeprefix("Value error, ")
+    if not key:
+        return Problem(source, reason, "")
+    return Problem(source, f"{key} is {str(detail['input'])[:80]!r}", f"{reason.rstrip('.')}.")
+
+
+def _keys_at(model: type[BaseModel], location: tuple[Any, ...]) -> list[str]:
+    for step in location:
+        waiting = [model.model_fields[step].annotation] if step in model.model_fields else []
+        while waiting:
+            kind = waiting.pop()
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                model = kind
+                break
+            waiting += get_args(kind)
+    return [field.alias or name for name, field in model.model_fields.items()]

@@ -1,0 +1,166 @@
+"""Submissions in the sample's form: writing one, reading one back, and scoring it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from teamstack.arrow import from_numpy
+from teamstack.errors import DataError, some
+from teamstack.ids import IdIndex, read_ids
+from teamstack.labels import read_labels, read_name_lists, read_targets
+from teamstack.metrics import top_classes
+from teamstack.tables import Table, read_table, write_csv
+
+if TYPE_CHECKING:
+    from teamstack.competition import Competition
+
+
+@dataclass(frozen=True)
+class Sample:
+    table: Table
+    ids: np.ndarray
+    id_header: str
+    answer_headers: list[str]
+
+    @property
+    def holds_probabilities(self) -> bool:
+        values = self.table.numbers(self.answer_headers[0])
+        return len(self.answer_headers) > 1 or bool(((values > 0) & (values < 1)).any())
+
+
+def read_sample(path: Path, id_column: str | None = None) -> Sample:
+    table = read_table(path)
+    id_header = table.id_column(id_column)
+    answer_headers = [name for name in table.names if name != id_header]
+    if not answer_headers:
+        raise table.error("there is no column for answers beside the id", "Use the contest's sample submission.")
+    return Sample(table, read_ids(table, id_header), id_header, answer_headers)
+
+
+def answer_columns(competition: "Competition") -> dict[str, int] | None:
+    """The class whose number each of the sample's columns holds, or None where its one column holds class names."""
+    sample, classes = competition.sample, competition.classes
+    headers = sample.answer_headers
+    if len(headers) == 1:
+        if len(classes) > 1 and competition.metric.takes != "probabilities":
+            return None
+        if len(classes) == 1 or (len(classes) == 2 and competition.task.name == "multiclass"):
+            return {headers[0]: positive_class(competition)}
+    for start in range(len(headers[0])):  # `class_0, class_1` are the classes 0 and 1.
+        found = {sample.table.find(headers[0][:start] + name): number for number, name in enumerate(classes)}
+        if found.keys() == set(headers):
+            return {header: found[header] for header in headers}
+    message = f"the columns {some(headers)} do not match the classes {some(classes)}"
+    raise sample.table.error(message, "Check `metric`, `label_columns` and `classes` in competition.yaml.")
+
+
+def positive_class(competition: "Competition") -> int:
+    """Whose probability a lone column holds: the class that the sample's header names, or else the last."""
+    table, classes = competition.sample.table, competition.classes
+    named = [number for number, name in enumerate(classes) if table.find(name) in competition.sample.answer_headers]
+    return named[0] if len(named) == 1 else len(classes) - 1
+
+
+def answer_names(competition: "Competition", answer: np.ndarray) -> list[str]:
+    """Each row of an answer as class names: those chosen, or the best of a ranking."""
+    names = np.array(competition.classes, dtype=object)
+    if competition.metric.takes == "ranking":
+        k = competition.metric.k if competition.metric.kind == "map" else len(names)
+        return [" ".join(row) for row in names[top_classes(answer, k)].tolist()]
+    rows, chosen = np.nonzero(answer)
+    ends = np.cumsum(np.bincount(rows, minlength=len(answer))).tolist()
+    words = names[chosen].tolist()
+    return [" ".join(words[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def write_submission(competition: "Competition", answer: np.ndarray, path: Path, ids: np.ndarray | None = None) -> None:
+    """`answer` is (rows, classes) of what the metric takes, for the test ids unless `ids` names others."""
+    sample = competition.sample
+    ids = sample.ids if ids is None else ids
+    if answer.shape != (len(ids), len(competition.classes)) or np.isnan(answer).any():
+        raise ValueError(f"expected {len(ids)} x {len(competition.classes)} numbers without NaN, got {answer.shape}")
+    columns: dict[str, list[str]] = {sample.id_header: list(ids)}
+    numbered = answer_columns(competition)
+    if numbered is None:
+        columns[sample.answer_headers[0]] = answer_names(competition, answer)
+    else:
+        values = answer.astype(np.int8) if competition.metric.takes == "labels" else answer
+        for header, number in numbered.items():
+            columns[header] = from_numpy(values[:, number]).cast(pa.string()).to_pylist()
+    write_csv(path, {header: columns[header] for header in sample.table.columns if header in columns})
+
+
+def read_answer(competition: "Competition", table: Table) -> np.ndarray:
+    """A submission's rows as the array that the metric takes."""
+    classes, takes = competition.classes, competition.metric.takes
+    numbered = answer_columns(competition)
+    if numbered is None:
+        header = table.require(competition.sample.answer_headers[0])
+        if takes == "labels":
+            return read_targets(table, [header], competition.task.name, classes)[0]
+        lists, codes, _ = read_name_lists(table, header, True, classes)
+        scores = np.full((len(lists), len(classes)), -np.inf, dtype=np.float32)
+        for code, ranked in enumerate(lists):
+            scores[code, ranked[::-1]] = np.arange(1 - len(ranked), 1)
+        return scores[codes]
+    answer = np.zeros((len(table), len(classes)))
+    for wanted, number in numbered.items():
+        header = table.require(wanted)
+        values = answer[:, number] = table.numbers(header)
+        if takes == "labels":
+            valid, expected = (values == 0) | (values == 1), "0 or 1"
+        elif competition.metric.kind == "logloss":
+            valid, expected = (values >= 0) & (values <= 1), "a probability"
+        else:
+            valid, expected = np.isfinite(values), "a number"
+        if not valid.all():
+            row = int(valid.argmin())
+            raise table.error(f"{header!r} holds {table.cell(header, row)!r}", f"Write {expected}.", row)
+        if len(numbered) < len(classes):
+            answer[:, 1 - number] = 1 - values
+    return answer.astype(np.uint8) if takes == "labels" else answer
+
+
+def score_submission(competition: "Competition", submission: Path, truth: Path) -> float:
+    """The metric over the truth's rows, which may be a part of the test set. The truth takes any form of labels."""
+    ids, targets = _read_truth(competition, truth)
+    table = read_table(submission)
+    id_column = table.id_column(competition.sample.id_header)
+    scored = set(ids)
+    unscored = np.array([name for name in competition.test_ids if name not in scored], dtype=object)
+    index = IdIndex(np.concatenate([ids, unscored]), "truth's")
+    places = index.locate(table, id_column)
+    if problems := index.problems(table, id_column, places, wanted=np.arange(len(index.ids)) < len(ids)):
+        raise DataError(*problems)
+    rows = np.flatnonzero(places < len(ids))
+    return competition.metric(targets[places[rows]], read_answer(competition, table)[rows])
+
+
+def _read_truth(competition: "Competition", path: Path) -> tuple[np.ndarray, np.ndarray]:
+    if path.suffix.lower() == ".json":
+        labels = read_labels(path, competition.config, competition.classes)
+        return labels.ids, labels.targets
+    table, sample = read_table(path), competition.sample
+    id_column = table.id_column(sample.id_header, competition.train.id_header)
+    ids = read_ids(table, id_column)
+    if len(sample.answer_headers) > 1 and all(map(table.find, sample.answer_headers)):
+        renamed = {
+            competition.classes[number]: table.columns[table.require(header)]
+            for header, number in (answer_columns(competition) or {}).items()
+        }
+        table, headers = Table(path, renamed, table.rows), list(renamed)
+    else:
+        forms = (sample.answer_headers, competition.train.label_headers)
+        named = [[table.require(name) for name in form] for form in forms if all(map(table.find, form))]
+        headers = named[0] if named else [name for name in table.names if name != id_column]
+    if not headers:
+        raise table.error("there is no column of labels beside the id", "Separate the columns with commas.")
+    if len(competition.classes) == 2 and len(headers) == 1 and answer_columns(competition):
+        cells = set(table.text(headers[0]))
+        if cells <= {"0", "1"} and not cells <= set(competition.classes):  # The truth as the submission would say it.
+            positive = table.numbers(headers[0]) == 1
+            return ids, (positive[:, None] == (np.arange(2) == positive_class(competition))).astype(np.uint8)
+    return ids, read_targets(table, headers, competition.task.name, competition.classes)[0]

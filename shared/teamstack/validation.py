@@ -1,0 +1,184 @@
+"""Checks a whole team's predictions in one pass. `validate`, `board` and `stack` all start here."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from teamstack.choices import CHOICES_FILE, names
+from teamstack.competition import Competition
+from teamstack.config import CONFIG_FILE
+from teamstack.errors import DataError, Problem, UsageError, count, shown, some, suggestion
+from teamstack.folds import FOLDS_FILE, RECORD_FILE, changes_since_made
+from teamstack.models import META_FILE, Model, model_name, prediction_files, read_folder, visible
+from teamstack.parts import PARTS, REPLACING, assemble, current_run, saved_parts
+from teamstack.progress import track
+from teamstack.submission import answer_columns
+
+
+@dataclass
+class Team:
+    """`models` are finished and fit the schema. `left_out` names those that stacking.yaml leaves out."""
+
+    models: list[Model] = field(default_factory=list)
+    pending: list[Model] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if not problem.warning]
+
+    @property
+    def warnings(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.warning]
+
+    def raise_for_errors(self) -> None:
+        if self.errors:
+            way_out = f"To go on without a model, name it under `leave_out` in {CHOICES_FILE}."
+            raise DataError(*self.errors, f"{count(len(self.errors), 'problem')}. {way_out}")
+
+
+def model_folders(competition: Competition) -> list[Path]:
+    members = visible(competition.root / "members")
+    return [folder for member in members for folder in visible(member / "predictions") if visible(folder)]
+
+
+def input_files(competition: Competition) -> list[Path]:
+    """Every file that a stack depends on, found without reading the data."""
+    config = competition.config
+    named = [CONFIG_FILE, CHOICES_FILE, FOLDS_FILE, RECORD_FILE, config.labels, config.sample_submission]
+    named += [path for path in (config.holdout_labels, config.group, config.metric.rpartition(":")[0]) if path]
+    files = [competition.root / path for path in named] + _stray_files(competition)
+    for folder in model_folders(competition):
+        files += [*visible(folder), folder / REPLACING]
+        if _in_parts(folder):
+            files += sorted((folder / PARTS).rglob("*"))
+    return [path for path in files if path.is_file()]
+
+
+def check_team(competition: Competition, paths: Sequence[Path] | None = None) -> Team:
+    """Check every model, or those at or under `paths`. A fault in the competition's own files is raised instead."""
+    team, folders = Team(), model_folders(competition)
+    if paths:
+        folders = _select(competition, folders, paths)
+    else:
+        team.left_out = [name for name in map(model_name, folders) if competition.choices.leaves_out(name)]
+        team.problems += _workspace_problems(competition, [model_name(folder) for folder in folders])
+        folders = [folder for folder in folders if model_name(folder) not in team.left_out]
+    team.problems += _check_competition(competition, any(map(_has_oof, folders)))
+
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:  # Arrow and numpy release the interpreter's lock.
+        checked = pool.map(lambda folder: _check_model(competition, folder), folders)
+        for model, problems in track(checked, "Checking predictions", len(folders)):
+            team.problems += problems
+            if all(problem.warning for problem in problems):
+                (team.models if _is_finished(competition, model) else team.pending).append(model)
+    return team
+
+
+def _check_competition(competition: Competition, needs_folds: bool) -> list[Problem]:
+    """Read all that the models are checked against, once, before the threads ask for it."""
+    _ = competition.exclusive, competition.alone, competition.test_prior
+    for split in ("train", "test", *(["holdout"] if competition.holdout else [])):
+        _ = competition.index(split).arrow
+    if not competition.config.metric.count(".py:"):  # The form follows from the team's own metric, which is code.
+        _ = competition.metric, answer_columns(competition)
+    if needs_folds or (competition.root / FOLDS_FILE).exists():
+        return changes_since_made(competition.root, competition.train, competition.folds)
+    return []
+
+
+def _has_oof(folder: Path) -> bool:
+    return "oof" in prediction_files(folder) or (_in_parts(folder) and any(folder.glob(f"{PARTS}/*/fold_*")))
+
+
+def _in_parts(folder: Path) -> bool:
+    return (folder / REPLACING).exists() or ((folder / PARTS).is_dir() and not prediction_files(folder))
+
+
+def _is_finished(competition: Competition, model: Model) -> bool:
+    return model.test is not None and (
+        len(model.folds_done) == competition.n_folds if model.oof else bool(model.holdout)
+    )
+
+
+def _select(competition: Competition, folders: list[Path], paths: Sequence[Path]) -> list[Path]:
+    chosen = set()
+    for given in paths:
+        path = given.resolve()
+        found = [
+            folder
+            for folder in folders
+            if folder.resolve().is_relative_to(path)
+            or (path.exists() and path.is_relative_to(folder.resolve()))
+            or names(given.as_posix(), model_name(folder))
+        ]
+        if not found:
+            hint = suggestion(given.as_posix(), map(model_name, folders))
+            place = shown(competition.root / "members/MEMBER/predictions/MODEL")
+            raise UsageError(f"there are no predictions at {given}. {hint}They belong in {place}/.")
+        chosen.update(found)
+    return sorted(chosen)
+
+
+def _stray_files(competition: Competition) -> list[Path]:
+    places = [member / "predictions" for member in visible(competition.root / "members")]
+    return [path for place in places for path in visible(place) if path.suffix.lower() in (".csv", ".parquet", ".npy")]
+
+
+def _workspace_problems(competition: Competition, models: list[str]) -> list[Problem]:
+    remedy = "Move it into a folder named after the model, or convert it with `teamstack import`."
+    problems = [Problem(path, "this file belongs to no model", remedy) for path in _stray_files(competition)]
+    for key in ("leave_out", "accept"):
+        for pattern in getattr(competition.choices, key):
+            if not any(names(pattern, model) for model in models):
+                remedy = suggestion(pattern, models) or "Name it as MEMBER/MODEL."
+                message = f"{pattern!r} under `{key}` names no model"
+                problems.append(Problem(competition.root / CHOICES_FILE, message, remedy, warning=True))
+    return problems
+
+
+def _check_model(competition: Competition, folder: Path) -> tuple[Model, list[Problem]]:
+    if _in_parts(folder):
+        return _check_parts(competition, folder)
+    model, problems = read_folder(competition, folder, model_name(folder))
+    present = prediction_files(folder)
+    some_folds = 0 < len(model.folds_done) < competition.n_folds
+    lacking = [] if present.keys() & {"oof", "holdout"} else ["oof or holdout" if competition.holdout else "oof"]
+    lacking += [] if "test" in present or some_folds else ["test"]
+    for kind in lacking:
+        holds = some([path.name for path in visible(folder)], 5)
+        remedy = "Add it, as .parquet or .csv, or convert other files with `teamstack import`."
+        problems.append(Problem(folder, f"the {kind} file is missing (the folder holds {holds})", remedy))
+    return model, problems + _changes_since_trained(competition, model, "oof" in present)
+
+
+def _check_parts(competition: Competition, folder: Path) -> tuple[Model, list[Problem]]:
+    model = Model(model_name(folder), folder)
+    try:
+        run = current_run(competition, folder)
+        if (folder / REPLACING).exists() and (run is None or run.name != (folder / REPLACING).read_text("utf-8")):
+            raise DataError(Problem(folder, "writing these files was interrupted", "Run the same command again."))
+        model = assemble(competition, folder, saved_parts(run) if run else [])
+    except DataError as error:
+        # An unfinished model blocks nobody, whatever is wrong with it.
+        unfinished = len(list(folder.glob(f"{PARTS}/*/*/{META_FILE}"))) < competition.n_folds
+        unfinished &= not (folder / REPLACING).exists()
+        return model, [replace(problem, warning=unfinished) for problem in error.problems]
+    return model, _changes_since_trained(competition, model, model.oof is not None)
+
+
+def _changes_since_trained(competition: Competition, model: Model, has_oof: bool) -> list[Problem]:
+    problems, path = [], model.folder / META_FILE
+    retrain = f"`teamstack train {model.name}`"
+    if has_oof and model.meta.get("folds_fingerprint") not in (None, competition.folds_fingerprint):
+        message = f"{FOLDS_FILE} has changed since these predictions were made"
+        remedy = f"Restore the fold file from git, or retrain on the new folds: {retrain}."
+        # Where each row is still in the fold that it was held out in, the predictions remain honest.
+        problems.append(Problem(path, message, remedy, warning=model.oof is not None))
+    if model.meta.get("labels_fingerprint") not in (None, competition.train.fingerprint):
+        message = "the labels have changed since this model was trained, and it is scored against the new ones"
+        problems.append(Problem(path, message, f"Restore the labels, or retrain: {retrain}.", warning=True))
+    return problems

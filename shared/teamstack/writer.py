@@ -1,0 +1,221 @@
+"""Hands in a model's predictions, a fold at a time."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from teamstack.competition import HOLDOUT, Competition, Fold
+from teamstack.errors import DataError, Problem, UsageError, shown, some
+from teamstack.files import fingerprint, locked, write_text
+from teamstack.models import META_FILE, Model, model_folder, prediction_files, read_meta
+from teamstack.parts import PARTS, REPLACING, assemble, part_folder, saved_parts
+from teamstack.predictions import SCHEMA_VERSION, Predictions, value_faults, write_predictions
+from teamstack.progress import say
+from teamstack.settings import write_yaml
+
+
+class PredictionWriter:
+    """Saves each fold as it finishes, and writes the model's `oof`, `test` and `holdout` files after the last.
+
+    Folds saved under different values of `recipe_key` are never mixed. `recipe` is recorded in meta.yaml.
+    """
+
+    def __init__(
+        self, competition: Competition, model: str, recipe_key: str = "", recipe: Mapping[str, Any] | None = None
+    ) -> None:
+        self.competition, self.name = competition, model
+        self.folder = model_folder(competition.root, model)
+        self.recipe_key, self.recipe = recipe_key, dict(recipe or {})
+        self._since = time.monotonic()
+
+    def run_key(self, fold: Fold) -> str:
+        """Tells this recipe, on these labels and folds, from every other."""
+        competition = self.competition
+        folds = HOLDOUT if fold == HOLDOUT else competition.folds_fingerprint
+        return "run-" + fingerprint(self.recipe_key, folds, competition.train.fingerprint, *competition.classes)[:12]
+
+    def done(self, fold: Fold) -> bool:
+        return self._is_current(part_folder(self._run(fold), fold), fold) or self._handed_in(fold)
+
+    def save(
+        self,
+        fold: Fold,
+        *,
+        test: ArrayLike,
+        oof: ArrayLike | None = None,
+        holdout: ArrayLike | None = None,
+        ids: Mapping[str, Sequence[str]] | None = None,
+        missing: Mapping[str, ArrayLike] | None = None,
+        details: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Save one fold's probabilities, or with `fold="holdout"` those of a model trained on everything.
+
+        Columns follow `competition.classes`. Rows follow `competition.split(fold)[1]` for `oof` and the split's ids
+        for the others, unless `ids` gives their order: `ids={"test": [...]}`. `missing={"test": mask}` marks the rows
+        whose image was absent.
+        """
+        held_out = self.competition.split(fold)[1]
+        needed = "holdout" if fold == HOLDOUT else "oof"
+        given = {kind: p for kind, p in {"oof": oof, "test": test, "holdout": holdout}.items() if p is not None}
+        if needed not in given or (fold == HOLDOUT and oof is not None):
+            raise UsageError(f"fold {fold!r} takes `{needed}=` and `test=` predictions; got {', '.join(given)}.")
+        part = part_folder(self._run(fold), fold)
+        files = {
+            kind: self._arrange(kind, values, held_out, (ids or {}).get(kind), (missing or {}).get(kind), part)
+            for kind, values in given.items()
+        }
+        meta = self._meta(fold) | {"seconds": round(time.monotonic() - self._since, 1), "details": details or {}}
+        with locked(self._lock):
+            if not self.recipe_key and (part.parent / ".gitignore").exists():
+                # With no recipe to tell by, a fold saved after the last one starts a new run.
+                shutil.rmtree(part.parent)
+            (part / META_FILE).unlink(missing_ok=True)
+            shutil.rmtree(part, ignore_errors=True)
+            for kind, predictions in files.items():
+                write_predictions(self.competition, predictions, kind, held_out if kind == "oof" else None)
+            write_yaml(part / META_FILE, _plain(meta))
+            if not self._assemble(fold) and prediction_files(self.folder):
+                say(f"{self.name}: saved fold {fold}. Its earlier predictions stand until all folds are saved anew.")
+        self._since = time.monotonic()
+
+    def finish(self, fold: Fold) -> None:
+        """Write the model's files if all parts of this fold's run are there, as after a merge or a kill."""
+        with locked(self._lock):
+            if not self._handed_in(fold):
+                self._assemble(fold)
+
+    def discard(self, fold: Fold) -> None:
+        """Forget this fold's whole run, so that it trains again. The model's files stand until it has."""
+        with locked(self._lock):
+            shutil.rmtree(self._run(fold), ignore_errors=True)
+            if self._handed_in(fold):
+                write_yaml(self.folder / META_FILE, read_meta(self.folder) | {"retraining": True})
+
+    def hand_in(self, model: Model, details: Mapping[str, Any]) -> None:
+        """Write predictions that were made whole elsewhere."""
+        model.meta = _plain(self._meta(0 if model.oof else HOLDOUT) | {"run": None, "details": details})
+        with locked(self._lock):
+            self._replace_files(model, "")
+
+    @property
+    def _lock(self) -> Path:
+        return self.competition.state_dir / "locks" / self.name
+
+    def _run(self, fold: Fold) -> Path:
+        return self.folder / PARTS / self.run_key(fold)
+
+    def _ids_key(self) -> str:
+        holdout = self.competition.holdout
+        return fingerprint(
+            *("\n".join(sorted(ids)) for ids in (self.competition.test_ids, holdout.ids if holdout else ()))
+        )
+
+    def _is_current(self, folder: Path, fold: Fold) -> bool:
+        meta = read_meta(folder)
+        same = meta.get("run") == self.run_key(fold) and meta.get("ids_fingerprint") == self._ids_key()
+        return same and not meta.get("retraining") and set(meta.get("files", ())) <= prediction_files(folder).keys()
+
+    def _handed_in(self, fold: Fold) -> bool:
+        return not (self.folder / REPLACING).exists() and self._is_current(self.folder, fold)
+
+    def _assemble(self, fold: Fold) -> bool:
+        run = self._run(fold)
+        folds: Sequence[Fold] = [HOLDOUT] if fold == HOLDOUT else range(self.competition.n_folds)
+        parts = [part_folder(run, each) for each in folds]
+        if not set(parts) <= set(saved_parts(run)) or not all(self._is_current(part, fold) for part in parts):
+            return False
+        self._replace_files(assemble(self.competition, self.folder, parts), run.name)
+        # The parts are several times the size of the whole, and teammates need only the whole.
+        write_text(run / ".gitignore", "*\n")
+        return True
+
+    def _replace_files(self, model: Model, run: str) -> None:
+        write_text(self.folder / REPLACING, run)
+        old = [path for paths in prediction_files(self.folder).values() for path in paths]
+        if old:
+            kept = self.competition.state_dir / "replaced" / self.name / str(time.time_ns())
+            kept.mkdir(parents=True)
+            for path in [*old, *self.folder.glob(META_FILE)]:
+                shutil.move(path, kept / path.name)
+            say(f"{self.name}: its earlier predictions are kept in {shown(kept)}")
+        for kind, predictions in model.files().items():
+            rows = np.flatnonzero(np.isin(self.competition.folds, model.folds_done)) if kind == "oof" else None
+            placed = Predictions(predictions.values, predictions.missing, self.folder / f"{kind}.parquet")
+            write_predictions(self.competition, placed, kind, rows)
+        write_yaml(self.folder / META_FILE, model.meta | {"files": list(model.files())})
+        (self.folder / REPLACING).unlink()
+
+    def _arrange(
+        self,
+        kind: str,
+        given: ArrayLike,
+        held_out: np.ndarray,
+        ids: Sequence[str] | None,
+        missing: ArrayLike | None,
+        part: Path,
+    ) -> Predictions:
+        """One array, checked, in the order of its whole split."""
+        competition, file = self.competition, part / f"{kind}.parquet"
+        all_ids, n_classes = competition.ids(kind), len(competition.classes)
+        rows = held_out if kind == "oof" else np.arange(len(all_ids))
+        if ids is not None:
+            places = dict(zip(all_ids[rows], rows, strict=True))
+            named = [str(name) for name in ids]
+            if len(named) != len(places) or places.keys() != set(named):
+                odd = some(sorted(places.keys() ^ set(named))) or "a repeated id"
+                raise UsageError(f"the ids given for `{kind}` are not the {len(rows):,} expected ones: see {odd}.")
+            rows = np.array([places[name] for name in named])
+        values = np.array(given, dtype=np.float32)
+        if values.shape in ((len(rows),), (len(rows), 1)) and n_classes <= (
+            2 if competition.task.name == "multiclass" else 1
+        ):
+            values = np.column_stack([1 - values, values])[:, -n_classes:]
+        lacking = np.zeros(len(rows), dtype=bool) if missing is None else np.asarray(missing, dtype=bool)
+        if values.shape != (len(rows), n_classes) or lacking.shape != (len(rows),):
+            raise UsageError(
+                f"expected `{kind}` to have {len(rows):,} rows of {n_classes} classes, got {values.shape}."
+            )
+        faults = value_faults(values, lacking, sums_to_one=competition.task.name == "multiclass")
+        if faults:
+            raise DataError(
+                *(Problem(f"{self.name}, `{kind}` at id {all_ids[rows[row]]!r}", *words) for row, _, *words in faults)  # type: ignore[arg-type]
+            )
+        whole = Predictions(np.full((len(all_ids), n_classes), np.nan, np.float32), np.ones(len(all_ids), bool), file)
+        whole.values[rows[~lacking]], whole.missing[rows] = values[~lacking], lacking
+        return whole
+
+    def _meta(self, fold: Fold) -> dict[str, Any]:
+        competition = self.competition
+        libraries = ["teamstack", *(name for name in ("numpy", "torch", "timm") if name in sys.modules)]
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "run": self.run_key(fold),
+            "folds_fingerprint": None if fold == HOLDOUT else competition.folds_fingerprint,
+            "labels_fingerprint": competition.train.fingerprint,
+            "ids_fingerprint": self._ids_key(),
+            "recipe_key": self.recipe_key,
+            "recipe": self.recipe,
+            "commit": _commit(competition.root),
+            "versions": {"python": sys.version.split()[0]} | {name: metadata.version(name) for name in libraries},
+        }
+
+
+def _commit(root: Path) -> str | None:
+    if not shutil.which("git"):
+        return None
+    result = subprocess.run(["git", "rev-parse", "--verify", "-q", "HEAD"], cwd=root, capture_output=True, text=True)
+    return result.stdout.strip() or None
+
+
+def _plain(value: Any) -> Any:
+    """Tuples, paths and numpy's numbers as the plain values that YAML can hold."""
+    return json.loads(json.dumps(value, default=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd)))
