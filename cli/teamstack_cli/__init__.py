@@ -1,0 +1,1 @@
+"""The `teamstack` command, presets, the demo and the job runner."""

@@ -1,0 +1,3 @@
+from teamstack_cli.main import main
+
+main()

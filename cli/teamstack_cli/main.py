@@ -1,0 +1,32 @@
+"""The `teamstack` command: gathers the commands, and turns errors into messages and exit statuses."""
+
+import pkgutil
+from importlib import import_module
+
+import typer
+
+from teamstack.errors import reported
+from teamstack_cli import commands
+
+# The order in which a team meets them. Commands not named here follow.
+_ORDER = ("demo", "init", "fetch", "duplicates", "folds", "new", "train", "import", "validate", "board", "stack")
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Shared folds, one prediction schema and an honest stack for image-competition teams.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,  # Importing rich would double the time that --help takes.
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    modules = {module.name.rstrip("_"): module.name for module in pkgutil.iter_modules(commands.__path__)}
+    for name in dict.fromkeys([*(name for name in _ORDER if name in modules), *modules]):
+        app.command(name.replace("_", "-"))(import_module(f"{commands.__name__}.{modules[name]}").command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with reported():
+        build_app()(args=arguments, prog_name="teamstack")

@@ -1,0 +1,37 @@
+"""Results on standard output, as a table for people or as JSON for programs."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, default=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd)))
+
+
+def print_table(rows: Sequence[Mapping[str, Any]], as_json: bool = False) -> None:
+    """Columns are never cut or wrapped, so that a name can be copied and the output piped."""
+    if as_json:
+        print_json(list(rows))
+        return
+    columns = []
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = [row.get(name) for row in rows]
+        cells = [name.replace("_", " "), *map(_cell, values)]
+        width = max(map(len, cells))
+        align = str.ljust if any(isinstance(value, str) for value in values) else str.rjust
+        columns.append([align(cell, width) for cell in cells])
+    for line in zip(*columns, strict=True):
+        print("  ".join(line).rstrip())
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    text = f"{value:.5f}" if isinstance(value, float) else str(value)
+    # A name from a file must not steer the terminal.
+    return text if text.isprintable() else repr(text)[1:-1]
