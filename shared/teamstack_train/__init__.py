@@ -1,1 +1,34 @@
-"""Optional blocks for members: images, backbones, augmentation, stages and TTA."""
+"""Optional blocks for members: images, backbones, augmentation, stages and TTA.
+
+The names below load torch on first use, so ``teamstack_train.images`` stays light.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from teamstack_train.freezing import ALL, HEAD
+    from teamstack_train.member import run
+    from teamstack_train.network import Blueprint, classifier
+    from teamstack_train.recipe import Recipe, Stage, cyclic_annealing
+    from teamstack_train.settings import ModelSettings
+
+__all__ = [
+    "ALL",
+    "HEAD",
+    "Blueprint",
+    "ModelSettings",
+    "Recipe",
+    "Stage",
+    "classifier",
+    "cyclic_annealing",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in ("settings", "network", "freezing", "recipe", "member"):
+            if hasattr(module := import_module(f"{__name__}.{home}"), name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

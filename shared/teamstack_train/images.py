@@ -40,9 +40,7 @@ class UnreadableImage(DataError):
         return type(self), (self.reason, self.source)
 
 
-def read_image(
-    path: str | Path, *, min_side: int | None = None, max_pixels: int = MAX_PIXELS
-) -> Pixels:
+def read_image(path: str | Path, *, min_side: int | None = None, max_pixels: int = MAX_PIXELS) -> Pixels:
     """The image at ``path`` as a height x width x channels array. See ``decode_image``."""
     try:
         data = Path(path).read_bytes()

@@ -1,0 +1,5 @@
+backbone: densenet121.ra_in1k
+size: 256
+batch: 32
+epochs: 31
+rate: 0.1

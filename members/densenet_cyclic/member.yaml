@@ -1,0 +1,2 @@
+tasks: [multilabel]
+presets: [planet]

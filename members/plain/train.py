@@ -1,0 +1,135 @@
+"""A template in ordinary PyTorch: the team's folds and prediction files, and none of the shared blocks."""
+
+import numpy as np
+import timm
+import torch
+from PIL import Image, ImageOps
+from safetensors.torch import load_model, save_model
+from torch.utils.data import DataLoader
+from torchvision.transforms import v2
+
+import teamstack
+from teamstack.errors import reported
+from teamstack.files import atomic_path
+from teamstack.progress import say, track
+from teamstack.settings import Settings, parse_settings
+from teamstack.tables import write_csv
+
+DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+class Recipe(Settings):
+    backbone: str = "resnet18.a1_in1k"
+    pretrained: bool = True
+    size: int = 224
+    batch: int = 32
+    epochs: float = 6
+    rate: float = 1e-3
+    workers: int = 0
+
+
+class Photos(torch.utils.data.Dataset):
+    def __init__(self, paths, size, targets=None):
+        self.paths, self.targets = paths, targets
+        crop = [v2.RandomResizedCrop(size, scale=(0.7, 1)), v2.RandomHorizontalFlip()]
+        resize = [v2.Resize((size, size))] if targets is None else crop
+        self.transform = v2.Compose([*resize, v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        with Image.open(self.paths[index]) as file:
+            image = self.transform(ImageOps.exif_transpose(file).convert("RGB"))
+        return image if self.targets is None else (image, self.targets[index])
+
+
+class Network(torch.nn.Module):
+    """Takes RGB from 0 to 1 and returns logits."""
+
+    def __init__(self, backbone, pretrained, classes):
+        super().__init__()
+        try:
+            self.layers = timm.create_model(backbone, pretrained=pretrained, num_classes=classes)
+        except Exception as error:
+            remedy = "Check the name and the connection, or set `pretrained: false`."
+            raise teamstack.DataError(f"Could not load {backbone} ({error}). {remedy}") from error
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(self.layers.pretrained_cfg[name]).view(3, 1, 1))
+
+    def forward(self, images):
+        return self.layers((images - self.mean) / self.std)
+
+
+def train(competition, recipe, rows, label):
+    paths = competition.image_paths("train")
+    rows = [row for row in rows if paths[row]]
+    photos = Photos([paths[row] for row in rows], recipe.size, competition.train.targets[rows].astype(np.float32))
+    loader = DataLoader(photos, min(recipe.batch, len(rows)), shuffle=True, drop_last=True, num_workers=recipe.workers)
+    network = Network(recipe.backbone, recipe.pretrained, len(competition.classes)).to(DEVICE)
+    loss_of = torch.nn.CrossEntropyLoss() if competition.task.name == "multiclass" else torch.nn.BCEWithLogitsLoss()
+    steps = max(1, round(recipe.epochs * len(loader)))
+    optimiser = torch.optim.AdamW(network.parameters(), recipe.rate)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    for epoch, done in enumerate(range(0, steps, len(loader)), start=1):
+        losses = []
+        for _, (images, targets) in zip(range(steps - done), track(loader, f"{label} epoch {epoch}"), strict=False):
+            loss = loss_of(network(images.to(DEVICE)), targets.to(DEVICE))
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+            losses.append(loss.item())
+        say(f"{label} epoch {epoch}: train loss {np.mean(losses):.4f}")
+    return network.eval()
+
+
+@torch.no_grad()
+def predict(competition, recipe, network, paths):
+    """Probabilities over an image and its mirror; NaN where the path is None."""
+    logits = np.full((len(paths), len(competition.classes)), np.nan, np.float32)
+    rows = [row for row, path in enumerate(paths) if path]
+    loader = DataLoader(Photos([paths[row] for row in rows], recipe.size), recipe.batch, num_workers=recipe.workers)
+    for index, images in enumerate(track(loader, "Predicting")):
+        images = images.to(DEVICE)
+        both = (network(images) + network(images.flip(3))) / 2
+        logits[rows[index * recipe.batch : (index + 1) * recipe.batch]] = both.cpu().numpy()
+    return competition.task.link(logits)
+
+
+def train_folds(job, recipe):
+    competition = job.competition
+    for fold in job.folds:
+        torch.manual_seed(0)
+        train_rows, held_out_rows = competition.split(fold)
+        network = train(competition, recipe, train_rows, f"fold {fold}")
+        with atomic_path(job.work_dir / f"{fold}.safetensors") as file:
+            save_model(network, str(file))
+        splits = ["test", "holdout"] if competition.holdout else ["test"]
+        paths = {split: competition.image_paths(split) for split in splits}
+        if fold != "holdout":
+            paths["oof"] = np.array(competition.image_paths("train"))[held_out_rows]
+        found = {kind: predict(competition, recipe, network, some) for kind, some in paths.items()}
+        job.writer.save(fold, **found, missing={kind: np.isnan(values[:, 0]) for kind, values in found.items()})
+
+
+def serve(job, recipe):
+    competition = job.competition
+    network = Network(recipe.backbone, False, len(competition.classes)).eval()
+    load_model(network, min(job.work_dir.glob("[!.]*.safetensors")))
+    if job.export:
+        example = torch.zeros(2, 3, recipe.size, recipe.size)
+        program = torch.export.export(network, (example,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+        with atomic_path(job.export) as file:
+            torch.export.save(program, file)
+    else:
+        paths = job.predict.read_text(encoding="utf-8").splitlines()
+        probabilities = predict(competition, recipe, network.to(DEVICE), paths)
+        write_csv(job.output, {"id": paths, **dict(zip(competition.classes, probabilities.T, strict=True))})
+
+
+if __name__ == "__main__":
+    with reported():
+        job = teamstack.Job.from_arguments()
+        action = serve if job.predict or job.export else train_folds
+        action(job, parse_settings(Recipe, job.settings, job.model_file))

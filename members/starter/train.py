@@ -1,0 +1,27 @@
+"""A first model for any task: a pretrained backbone, its head alone and then the whole network."""
+
+from teamstack_train import HEAD, ModelSettings, Recipe, Stage, augment, run, schedules, views
+from teamstack_train.optimisers import adam
+
+
+class Settings(ModelSettings):
+    head_rate: float = 1e-2
+    # All eight flips and turns. False leaves the mirror alone, for photos with an up and a down.
+    turns: bool = True
+
+
+def recipe(settings: Settings) -> Recipe:
+    flips = augment.d4() if settings.turns else augment.mirror()
+    steps = [flips, augment.scale(0.1), augment.shift(0.05)]
+    return Recipe(
+        stages=[
+            Stage("head", 1, schedules.cosine(settings.head_rate), [flips], train=HEAD),
+            Stage("whole", 7, schedules.cosine(settings.rate), steps),
+        ],
+        optimiser=adam(weight_decay=0.01),
+        views=views.d4() if settings.turns else views.mirror(),
+    )
+
+
+if __name__ == "__main__":
+    run(recipe, Settings)

@@ -1,0 +1,175 @@
+"""Feature extractors from timm, torchvision and pretrainedmodels, each with its normalisation.
+
+A name is timm's unless it starts with ``torchvision:``, ``pretrainedmodels:`` or ``small:``.
+``small:16-32-64`` is an untrained stack of convolutions with those widths, for demos and tests.
+"""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import nn
+
+from teamstack.errors import DataError, UsageError
+
+Triple = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """``module`` maps normalised RGB to pooled features; ``mean`` and ``std`` are for 0 to 1."""
+
+    module: nn.Module
+    mean: Triple = (0.485, 0.456, 0.406)
+    std: Triple = (0.229, 0.224, 0.225)
+    native_size: int = 224
+    bgr: bool = False
+
+
+def load_backbone(
+    name: str, pretrained: bool = True, weights: str | Path | None = None, size: int | None = None
+) -> Backbone:
+    """``weights`` is a safetensors file with the library's own state dict, used for a download."""
+    library, _, model = name.partition(":") if ":" in name else ("timm", "", name)
+    if library in ("hf-hub", "local-dir"):
+        library, model = "timm", name
+    if library not in _LIBRARIES:
+        raise UsageError(f"Backbone '{name}': unknown prefix '{library}'. Use one of {', '.join(_LIBRARIES)}.")
+    file = None if weights is None else Path(weights)
+    if file and not file.is_file():
+        raise DataError(f"weights: {file} does not exist. The path is relative to the workspace.")
+    if file and file.suffix != ".safetensors":
+        raise DataError(
+            f"weights: {file} is not a .safetensors file, and pickles are never read. Convert it "
+            "with safetensors.torch.save_file(state_dict, 'weights.safetensors')."
+        )
+    return _LIBRARIES[library](model, pretrained, file, size)
+
+
+def _from_timm(name: str, pretrained: bool, file: Path | None, size: int | None) -> Backbone:
+    import timm
+
+    options: dict[str, object] = {"num_classes": 0}
+    if ":" not in name:
+        _require_known(name.partition(".")[0], timm.list_models(), "timm")
+        if "." in name:
+            _require_known(name, timm.list_pretrained(), "timm")
+        config = timm.get_pretrained_cfg(name)
+        if size and config and config.fixed_input_size:
+            options["img_size"] = size
+    if file:
+        options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": False}
+    with _loading(name, file):
+        module = timm.create_model(name, pretrained=pretrained or bool(file), **options)  # type: ignore[arg-type]
+    data = timm.data.resolve_model_data_config(module)  # type: ignore[attr-defined,no-untyped-call]
+    return Backbone(module, data["mean"], data["std"], data["input_size"][-1])
+
+
+def _from_torchvision(name: str, pretrained: bool, file: Path | None, size: int | None) -> Backbone:
+    from torchvision import models
+
+    _require_known(name, models.list_models(models), "torchvision")
+    weights = models.get_model_weights(name).DEFAULT
+    with _loading(name, file):
+        module = models.get_model(name, weights=weights if pretrained and not file else None)
+        _load_into(module, file)
+    transforms = weights.transforms()
+    mean, std = tuple(transforms.mean), tuple(transforms.std)
+    if hasattr(module, "transform_input"):
+        # Inception and GoogLeNet were trained on -1 to 1, and have side heads for training.
+        module.transform_input = module.aux_logits = False
+        module.AuxLogits = module.aux1 = module.aux2 = None
+        mean = std = (0.5, 0.5, 0.5)
+    linear = [path for path, layer in module.named_modules() if isinstance(layer, nn.Linear)]
+    if linear:
+        module.set_submodule(linear[-1], nn.Identity())
+    return Backbone(module, mean, std, transforms.crop_size[0])
+
+
+def _from_cadene(name: str, pretrained: bool, file: Path | None, size: int | None) -> Backbone:
+    try:
+        import pretrainedmodels
+    except ImportError as error:
+        raise UsageError(
+            f"This backbone needs an extra: pip install 'teamstack[pretrainedmodels]' ({error})."
+        ) from error
+
+    _require_known(name, pretrainedmodels.model_names, "pretrainedmodels")
+    source, known = next(iter(pretrainedmodels.pretrained_settings[name].items()))
+    with _loading(name, file):
+        module = getattr(pretrainedmodels, name)(
+            num_classes=known["num_classes"], pretrained=source if pretrained and not file else None
+        )
+        _load_into(module, file)
+    module.last_linear = nn.Identity()
+    for path, layer in module.named_children():
+        if isinstance(layer, nn.AvgPool2d):  # Its fixed window fits the native size only.
+            setattr(module, path, nn.AdaptiveAvgPool2d(1))
+    mean, std = (tuple(v / known["input_range"][1] for v in known[key]) for key in ("mean", "std"))
+    if known["input_space"] == "BGR":
+        return Backbone(module, mean[::-1], std[::-1], known["input_size"][-1], bgr=True)
+    return Backbone(module, mean, std, known["input_size"][-1])
+
+
+def _small(widths: str, pretrained: bool, file: Path | None, size: int | None) -> Backbone:
+    if not re.fullmatch(r"[1-9]\d{0,3}(-[1-9]\d{0,3})*", widths):
+        raise UsageError(f"Backbone 'small:{widths}': expected widths, as in small:16-32-64.")
+    if pretrained and not file:
+        raise UsageError(f"small:{widths} has no pretrained weights. Set `pretrained: false`.")
+    channels = [3, *map(int, widths.split("-"))]
+    blocks = [
+        nn.Sequential(
+            nn.Conv2d(before, after, 3, stride=2 if index else 1, padding=1, bias=False),
+            nn.BatchNorm2d(after),
+            nn.ReLU(inplace=True),
+        )
+        for index, (before, after) in enumerate(zip(channels, channels[1:], strict=False))
+    ]
+    module = nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    with _loading(f"small:{widths}", file):
+        _load_into(module, file)
+    return Backbone(module, native_size=32)
+
+
+_LIBRARIES = {
+    "timm": _from_timm,
+    "torchvision": _from_torchvision,
+    "pretrainedmodels": _from_cadene,
+    "small": _small,
+}
+
+
+def _require_known(name: str, names: Iterable[str], library: str) -> None:
+    if name not in (known := list(names)):
+        nearest = difflib.get_close_matches(name, known, 3)
+        hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
+        raise UsageError(f"{library} has no backbone '{name}'.{hint}")
+
+
+def _load_into(module: nn.Module, file: Path | None) -> None:
+    if file:
+        module.load_state_dict(load_file(file))
+
+
+@contextmanager
+def _loading(name: str, file: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # Each library and HTTP client raises types of its own.
+        cause = " ".join(str(error).split())[:300]
+        if file:
+            kind = "is damaged" if isinstance(error, SafetensorError) else f"does not fit {name}"
+            raise DataError(f"weights: {file} {kind} ({cause}).") from error
+        raise DataError(
+            f"Could not get the pretrained weights of {name} ({cause}). Check the connection, or "
+            "download them elsewhere and set `weights: FILE.safetensors`. To start from random "
+            "weights on purpose, set `pretrained: false`."
+        ) from error

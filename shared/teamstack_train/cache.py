@@ -1,0 +1,215 @@
+"""Images decoded once, into a memory-mapped file that folds and members share. Loads no torch.
+
+A cache is two files: the pixels, one square a row, and an index with the size and modification
+time of each row's source. A row whose source has changed is decoded again; an interrupted build
+carries on from the last index that it wrote.
+"""
+
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from teamstack.errors import DataError
+from teamstack.files import atomic_path, locked
+from teamstack.progress import say, track
+from teamstack_train.images import Pixels, UnreadableImage, read_image
+from teamstack_train.settings import Fit
+
+_FORMAT = 1
+_CHUNK = 64
+_INDEX_SECONDS = 10
+_INDEX = np.dtype([("bytes", "i8"), ("changed", "i8"), ("present", "?")])
+_ABSENT, _NOT_READ = -1, -2
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """Squares of equal size. The rows that are not ``present`` hold nothing of meaning."""
+
+    parts: tuple[Pixels, ...]
+    present: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, pixels: Pixels) -> "ImageSet":
+        """From an images x side x side x channels array."""
+        return cls((pixels,), np.ones(len(pixels), bool))
+
+    def __len__(self) -> int:
+        return len(self.present)
+
+    def __add__(self, other: "ImageSet") -> "ImageSet":
+        return ImageSet(self.parts + other.parts, np.concatenate([self.present, other.present]))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one image."""
+        return self.parts[0].shape[1:]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.parts[0].dtype
+
+    def take(self, rows: NDArray[np.intp]) -> Pixels:
+        if len(self.parts) == 1:
+            return np.asarray(self.parts[0][rows])
+        taken = np.empty((len(rows), *self.shape), self.dtype)
+        start = 0
+        for part in self.parts:
+            inside = (rows >= start) & (rows < start + len(part))
+            taken[inside] = part[rows[inside] - start]
+            start += len(part)
+        return taken
+
+
+def cached_images(
+    paths: Sequence[Path | None],
+    size: int,
+    cache_dir: Path,
+    fit: Fit = "squash",
+    label: str = "images",
+) -> ImageSet:
+    """The images as ``size`` x ``size`` squares. Absent and unreadable ones are not ``present``."""
+    stamps = np.array([_stamp(path) for path in paths], _INDEX)
+    names = "\n".join(str(path.absolute()) if path else "" for path in paths)
+    first = _first_readable(paths, size, fit, label)
+    identity = f"{_FORMAT} {fit} {first.shape} {first.dtype}\n{names}"
+    key = hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]
+    folder = cache_dir / "images" / f"{size}-{key}"
+    with locked(folder / "pixels"):
+        index = _update(folder, paths, stamps, first, fit, label)
+    unreadable = np.flatnonzero(~index["present"] & (index["bytes"] != _ABSENT))
+    if len(unreadable):
+        say(f"Skipping {len(unreadable):,} unreadable {label}, such as {paths[unreadable[0]]}")
+    pixels = np.memmap(folder / "pixels", first.dtype, "r", shape=(len(paths), *first.shape))
+    return ImageSet((pixels,), index["present"])
+
+
+def read_square(path: Path, size: int, fit: Fit = "squash") -> Pixels:
+    """One image, exactly as the cache would hold it."""
+    pixels = read_image(path, min_side=size)
+    if pixels.dtype not in (np.uint8, np.uint16):
+        pixels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
+    height, width = pixels.shape[:2]
+    if fit == "crop":
+        side = min(height, width)
+        pixels = pixels[(height - side) // 2 :, (width - side) // 2 :][:side, :side]
+    if fit != "pad":
+        return _resize(pixels, size, size)
+    rows, columns = (max(1, round(side * size / max(height, width))) for side in (height, width))
+    margins = [((size - side) // 2, (size - side + 1) // 2) for side in (rows, columns)]
+    return np.pad(_resize(pixels, rows, columns), [*margins, (0, 0)], mode="edge")
+
+
+def conform(pixels: Pixels, channels: int, dtype: np.dtype[Any], source: Path) -> Pixels:
+    """Refuses an image of another kind than the rest; only 8 and 16-bit pictures may be mixed."""
+    if pixels.shape[2] == channels == 3 and {pixels.dtype.name, dtype.name} == {"uint8", "uint16"}:
+        return pixels.astype(dtype) * 257 if dtype == np.uint16 else (pixels >> 8).astype(dtype)
+    if (pixels.shape[2], pixels.dtype) != (channels, dtype):
+        raise DataError(
+            f"{source} has {pixels.shape[2]} bands of {pixels.dtype}, where the other images have "
+            f"{channels} of {dtype}. Use images of one kind."
+        )
+    return pixels
+
+
+def _resize(pixels: Pixels, height: int, width: int) -> Pixels:
+    shrinks = height * width < pixels.shape[0] * pixels.shape[1]
+    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    # OpenCV's area filter takes four channels at most.
+    groups = [
+        cv2.resize(pixels[..., start : start + 4], (width, height), interpolation=method)
+        for start in range(0, pixels.shape[2], 4)
+    ]
+    return np.dstack(groups)
+
+
+def _stamp(path: Path | None) -> tuple[int, int, bool]:
+    if path is None or not path.is_file():
+        return _ABSENT, 0, False
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, False
+
+
+def _try_square(path: Path | None, size: int, fit: Fit) -> Pixels | None:
+    try:
+        return read_square(path, size, fit) if path else None
+    except UnreadableImage:
+        return None
+
+
+def _first_readable(paths: Sequence[Path | None], size: int, fit: Fit, label: str) -> Pixels:
+    for path in paths:
+        if (pixels := _try_square(path, size, fit)) is not None:
+            return pixels
+    raise DataError(
+        f"None of the {len(paths):,} {label} could be found and read. "
+        "Check the image folders and image_pattern in competition.yaml."
+    )
+
+
+def _update(
+    folder: Path,
+    paths: Sequence[Path | None],
+    stamps: NDArray[Any],
+    first: Pixels,
+    fit: Fit,
+    label: str,
+) -> NDArray[Any]:
+    index_file, pixel_file = folder / "index.npy", folder / "pixels"
+    total = len(paths) * first.nbytes
+    if index_file.exists() and pixel_file.exists() and pixel_file.stat().st_size == total:
+        index: NDArray[Any] = np.load(index_file)
+    else:
+        index = np.array([(_NOT_READ, 0, False)] * len(paths), _INDEX)
+        index_file.unlink(missing_ok=True)
+        with pixel_file.open("wb") as file:
+            file.truncate(total)
+    stale = np.flatnonzero(index[["bytes", "changed"]] != stamps[["bytes", "changed"]])
+    if not len(stale):
+        return index
+    needed = int((index["bytes"] == _NOT_READ).sum()) * first.nbytes
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise DataError(
+            f"Caching the {label} takes {needed / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} "
+            f"free. Lower `size`, or delete old caches from {folder.parent}."
+        )
+
+    def decode(row: int) -> Pixels | None:
+        pixels = _try_square(paths[row], len(first), fit)
+        if pixels is None:
+            return None
+        return conform(pixels, first.shape[2], first.dtype, paths[row] or Path())
+
+    # Plain writes, not the map: memory stays flat, and a full disk is an error instead of a crash.
+    with pixel_file.open("r+b") as file, ThreadPoolExecutor(os.cpu_count()) as pool:
+
+        def save_index() -> None:
+            file.flush()
+            with atomic_path(index_file) as temporary, temporary.open("wb") as target:
+                np.save(target, index)
+
+        chunks = (pool.map(decode, stale[at : at + _CHUNK]) for at in range(0, len(stale), _CHUNK))
+        decoded = zip(stale, chain.from_iterable(chunks), strict=True)
+        saved = time.monotonic()
+        for row, pixels in track(decoded, f"Reading {label}", total=len(stale)):
+            if pixels is not None:
+                file.seek(int(row) * first.nbytes)
+                file.write(pixels.tobytes())
+            index[row] = stamps[row]
+            index["present"][row] = pixels is not None
+            if time.monotonic() - saved > _INDEX_SECONDS:
+                save_index()
+                saved = time.monotonic()
+        save_index()
+    return index

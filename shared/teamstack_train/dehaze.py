@@ -1,0 +1,32 @@
+"""Haze removal by the dark channel prior (He, Sun and Tang, 2009), on whole batches."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_PATCHES = 16
+_BRIGHTEST_PATCHES = 4
+
+
+def dehaze(strength: float = 0.95, floor: float = 0.1) -> Callable[[Tensor], Tensor]:
+    """In a clear patch some colour of some pixel is near zero; what is left there is haze.
+
+    The haze is estimated on a 16 x 16 grid of patches and interpolated, in place of the paper's
+    sliding window and matting. Bands after the first three pass unchanged.
+    """
+
+    def apply(images: Tensor) -> Tensor:
+        colour = images[:, :3].clamp(0, 1)
+        darkest = -functional.adaptive_max_pool2d(-colour, _PATCHES)
+        haziest = darkest.amin(1, keepdim=True).flatten(2).topk(_BRIGHTEST_PATCHES).indices
+        means = functional.adaptive_avg_pool2d(colour, _PATCHES).flatten(2)
+        airlight = means.gather(2, haziest.expand(-1, colour.shape[1], -1)).mean(2)
+        airlight = airlight.clamp_min(0.05)[..., None, None]
+        transmission = 1 - strength * (darkest / airlight).amin(1, keepdim=True)
+        transmission = functional.interpolate(transmission, images.shape[2:], mode="bilinear")
+        clear = (colour - airlight) / transmission.clamp_min(floor) + airlight
+        return torch.cat([clear.clamp(0, 1), images[:, 3:]], dim=1)
+
+    return apply

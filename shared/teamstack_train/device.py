@@ -1,0 +1,84 @@
+"""Where the work runs, and in which number format."""
+
+import ctypes
+import platform
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from teamstack.errors import UsageError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+    compile: bool = False
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        if self.dtype == torch.float32:
+            return nullcontext()
+        return torch.autocast(self.device.type, self.dtype)
+
+    def place(self, module: nn.Module) -> None:
+        """Moves a network to the device, with its convolutions in channels-last order."""
+        module.to(self.device)
+        for layer in module.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+
+
+def choose_runtime(device: str = "auto", precision: str = "auto", compile: bool = False) -> Runtime:
+    """CUDA, MPS or the CPU, at the fastest precision that the hardware has instructions for."""
+    chosen = _choose_device(device)
+    if chosen.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+    elif chosen.type == "cpu":
+        _keep_freed_memory()
+    dtype = _fastest_dtype(chosen) if precision == "auto" else getattr(torch, precision)
+    return Runtime(chosen, dtype, compile)
+
+
+def send(array: NDArray[Any], device: torch.device) -> Tensor:
+    """Copies to the device without waiting for the work that is queued there."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def _choose_device(name: str) -> torch.device:
+    gpus = torch.cuda.device_count()
+    available = [
+        *(["cuda"] if gpus else []),
+        *(f"cuda:{index}" for index in range(gpus)),
+        *(["mps"] if torch.backends.mps.is_available() else []),
+        "cpu",
+    ]
+    if name != "auto" and name not in available:
+        raise UsageError(f"There is no device '{name}' here. Use auto, {', '.join(available)}.")
+    return torch.device(available[0] if name == "auto" else name)
+
+
+def _fastest_dtype(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    # Without these instructions bfloat16 is emulated, and slower than float32.
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return torch.float32
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, and every step then faults it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

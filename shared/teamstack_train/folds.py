@@ -1,0 +1,67 @@
+"""A competition's images and labels as the blocks take them, fold by fold."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from teamstack import Competition, Job
+from teamstack.errors import DataError
+from teamstack.progress import say
+from teamstack_train.cache import ImageSet, cached_images
+from teamstack_train.examples import Examples, Rows
+from teamstack_train.settings import ModelSettings
+
+Predict = Callable[[ImageSet, Rows | None, str], NDArray[np.float32]]
+"""(images, rows or None for all, a label for progress) -> probabilities, NaN where absent."""
+
+
+class FoldData:
+    """The cached images of every split. All are read first, so bad ones stop no run halfway."""
+
+    def __init__(self, competition: Competition, settings: ModelSettings) -> None:
+        self.competition = competition
+        self.images: dict[str, ImageSet] = {}
+        for split in ("train", "test", "holdout") if competition.holdout else ("train", "test"):
+            paths = competition.image_paths(split, getattr(settings, f"{split}_images"), settings.image_pattern)
+            images = cached_images(paths, settings.stored_size, competition.cache_dir, settings.fit, f"{split} images")
+            if not images.present.all():
+                say(
+                    f"{np.sum(~images.present):,} of {len(images):,} {split} images are missing; going on without them."
+                )
+            self.images[split] = images
+        kinds = {split: f"{s.shape[-1]} bands of {s.dtype}" for split, s in self.images.items()}
+        if len(set(kinds.values())) > 1:
+            found = "; ".join(f"{split} has {kind}" for split, kind in kinds.items())
+            raise DataError(f"The splits hold different kinds of image: {found}. Use one kind.")
+
+    def examples(self, fold: int | str) -> tuple[Examples, Examples | None]:
+        """What to train on, and what is held out: the fold's rows, or the holdout."""
+        competition, task = self.competition, self.competition.task.name
+        train, holdout = competition.train, competition.holdout
+        everything = Examples.of(self.images["train"], train.targets, task, train.groups)
+        if fold == "holdout":
+            return everything, Examples.of(self.images["holdout"], holdout.targets, task) if holdout else None
+        train_rows, held_out_rows = competition.split(fold)
+        return everything.subset(train_rows), everything.subset(held_out_rows)
+
+    def hand_in(self, job: Job, fold: int | str, predict: Predict, details: dict[str, Any]) -> None:
+        """Predicts everything that this fold owes, and saves it with absent images marked."""
+        owed: dict[str, tuple[ImageSet, Rows | None]] = {
+            split: (images, None) for split, images in self.images.items() if split != "train"
+        }
+        if fold != "holdout":
+            owed["oof"] = (self.images["train"], self.competition.split(fold)[1])
+        found = {name: predict(*what, f"Predicting {name}") for name, what in owed.items()}
+        missing = {
+            name: ~(images.present if rows is None else images.present[rows]) for name, (images, rows) in owed.items()
+        }
+        job.writer.save(
+            fold,
+            test=found["test"],
+            oof=found.get("oof"),
+            holdout=found.get("holdout"),
+            missing=missing,
+            details=details,
+        )

@@ -1,0 +1,108 @@
+"""A trained model's one network, applied to new images or exported."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from teamstack import Job
+from teamstack.errors import DataError, shown
+from teamstack.files import atomic_path
+from teamstack.progress import say, track
+from teamstack.settings import parse_settings
+from teamstack.tables import write_csv
+from teamstack_train import storage
+from teamstack_train.bands import Bands
+from teamstack_train.cache import conform, read_square
+from teamstack_train.device import choose_runtime, send
+from teamstack_train.images import Pixels
+from teamstack_train.inference import Predictor
+from teamstack_train.network import Blueprint
+from teamstack_train.recipe import Recipe
+from teamstack_train.settings import ModelSettings
+from teamstack_train.trainer import Trained
+
+_NETWORK_FILE = "network.safetensors"
+# The machine may differ from the one that trained, and the weights come from the file.
+_WHEN_SERVING = {"device": "auto", "compile": False, "pretrained": False, "weights": None}
+
+
+def save_network(folder: Path, trained: Trained, classes: Sequence[str]) -> None:
+    predictor, bands = trained.predictor, trained.predictor.bands
+    header = {
+        "settings": predictor.settings.model_dump(mode="json"),
+        "task": predictor.task,
+        "classes": list(classes),
+        "channels": bands.channels,
+        "dtype": bands.stored_dtype,
+    }
+    sections = {"network": trained.network.state_dict(), "bands": bands.state_dict()}
+    storage.save(folder / _NETWORK_FILE, sections, header)
+
+
+def load_predictor(
+    job: Job, recipe_of: Callable[[Any], Recipe], kind: type[ModelSettings], **overrides: Any
+) -> tuple[Predictor, list[str]]:
+    """The run's first network (fold 0's, or the holdout's) with the recipe's views, and its classes."""
+    file = min(job.work_dir.glob(f"*/{_NETWORK_FILE}"), default=None)
+    if file is None:
+        raise DataError(f"{shown(job.work_dir)} holds no network. Run `teamstack train {job.writer.name} --force`.")
+    say(f"Using {shown(file)}")
+    sections, header = storage.load(file)
+    values = header["settings"] | _WHEN_SERVING | overrides
+    settings = parse_settings(kind, values, file)
+    recipe = recipe_of(settings)
+    bands = Bands(header["channels"], header["dtype"], settings.bands, settings.file_bands)
+    bands.load_state_dict(sections["bands"])
+    network = recipe.network(Blueprint(settings, len(header["classes"]), bands.names))
+    try:
+        network.load_state_dict(sections["network"])
+    except RuntimeError as error:
+        raise DataError(f"{file} does not fit the network that train.py now builds. Train the model again.") from error
+    runtime = choose_runtime(settings.device, settings.precision, settings.compile)
+    runtime.place(network)
+    bands.to(runtime.device)
+    predictor = Predictor([network], bands, recipe, settings, header["task"], runtime)
+    return predictor.optimised().eval(), header["classes"]
+
+
+def predict_files(predictor: Predictor, classes: list[str], listing: Path, output: Path) -> None:
+    """Writes ``id`` and a probability for each class, for each line of ``listing``."""
+    names = [line for line in listing.read_text(encoding="utf-8").splitlines() if line]
+    if not names:
+        raise DataError(f"{listing} names no image. Expected one path on each line.")
+    settings, bands = predictor.settings, predictor.bands
+
+    def read(name: str) -> Pixels:
+        pixels = read_square(Path(name), settings.stored_size, settings.fit)
+        return conform(pixels, bands.channels, np.dtype(bands.stored_dtype), Path(name))
+
+    def batches() -> Iterator[Tensor]:
+        starts = range(0, len(names), predictor.batch)
+        with ThreadPoolExecutor() as pool:
+            for start in track(starts, "Predicting", total=len(starts)):
+                pixels = np.stack(list(pool.map(read, names[start : start + predictor.batch])))
+                yield send(pixels, predictor.runtime.device)
+
+    probabilities = predictor.run(batches()).cpu().numpy()
+    write_csv(output, {"id": names, **dict(zip(classes, probabilities.T, strict=True))})
+
+
+def export(predictor: Predictor, classes: list[str], path: Path) -> None:
+    """A ``torch.export`` program from stored pixels to probabilities, for any batch size."""
+    settings, bands = predictor.settings, predictor.bands
+    shape = (settings.stored_size, settings.stored_size, bands.channels)
+    example = torch.zeros(2, *shape, dtype=getattr(torch, bands.stored_dtype))
+    for weight in predictor.parameters():  # The archive stores plainly laid out tensors best.
+        weight.data = weight.data.contiguous()
+    program = torch.export.export(
+        predictor.requires_grad_(False), (example,), dynamic_shapes=({0: torch.export.Dim.AUTO},)
+    )
+    about = {"classes": classes, "shape": shape, "dtype": bands.stored_dtype, "fit": settings.fit}
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
+        torch.export.save(program, file, extra_files={"teamstack.json": json.dumps(about)})

@@ -1,0 +1,84 @@
+"""Views for test-time augmentation. A set of views is a list: join with ``+``, cross with
+``compose``."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from torch import Tensor
+
+from teamstack_train.augment import Draw, Step, apply, window
+from teamstack_train.augment.geometry import CORNERS_AND_CENTRE
+
+
+@dataclass(frozen=True)
+class View:
+    """``steps`` choose what is seen, then the result is mirrored and turned.
+
+    Flips come last whatever the order of composition, so a flip of a crop is still that crop.
+    """
+
+    steps: tuple[Step, ...] = ()
+    seed: int = 0
+    amplitude: float = 1.0
+    mirrored: bool = False
+    turns: int = 0
+
+    def then(self, other: "View") -> "View":
+        turns = other.turns + (-self.turns if other.mirrored else self.turns)
+        return View(
+            self.steps + other.steps,
+            self.seed * 1_000_003 + other.seed if other.seed else self.seed,
+            min(self.amplitude, other.amplitude),
+            self.mirrored != other.mirrored,
+            turns % 4,
+        )
+
+
+def whole() -> list[View]:
+    return [View()]
+
+
+def mirror() -> list[View]:
+    return [View(), View(mirrored=True)]
+
+
+def d4() -> list[View]:
+    """The eight flips and turns."""
+    return [View(mirrored=flip, turns=turns) for flip in (False, True) for turns in range(4)]
+
+
+def five_crops(side: float = 0.875) -> list[View]:
+    """The centre and the four corners."""
+    return [View((window(side, x, y),)) for x, y in CORNERS_AND_CENTRE]
+
+
+def scales(*sides: float) -> list[View]:
+    """Central crops with these shares of the side."""
+    return [View((window(side),)) for side in sides]
+
+
+def random(steps: Sequence[Step], n: int, amplitude: float = 0.5, seed: int = 0) -> list[View]:
+    """``n`` draws of the training steps, milder. Every image gets the same ones, in any batch."""
+    return [View(tuple(steps), seed * n + index + 1, amplitude) for index in range(n)]
+
+
+def compose(*sets: Sequence[View]) -> list[View]:
+    """Every combination of one view from each set, without repeats."""
+    views = whole()
+    for others in sets:
+        views = list(dict.fromkeys(view.then(other) for view, other in product(views, others)))
+    return views
+
+
+def render(views: Sequence[View], images: Tensor, size: int) -> Iterator[Tensor]:
+    """Each view of a batch. Neighbours in the list that differ only by a flip share their crop."""
+    last, seen = None, images
+    for view in views:
+        if (view.steps, view.seed, view.amplitude) != last:
+            last = (view.steps, view.seed, view.amplitude)
+            draw = Draw(np.random.default_rng(view.seed), 1, images.device, view.amplitude)
+            seen = apply(view.steps, images, size, draw)
+        shown = seen.flip(3) if view.mirrored else seen
+        yield shown.rot90(view.turns, (2, 3)) if view.turns else shown

@@ -1,0 +1,162 @@
+"""The shipped members, from images to prediction files."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+from teamstack.parts import read_part
+from teamstack.validation import check_team
+from teamstack_train import curves
+from teamstack_train.cache import read_square
+
+PLANET = [
+    "densenet_anneal",
+    "densenet_cyclic",
+    "densenet_decay",
+    "densenet_steps",
+    "modern",
+    "resnet_plateau",
+    "resnext_snapshots",
+    "vgg_crops",
+]
+PLAIN = {"backbone": "test_resnet", "pretrained": False, "size": 16, "batch": 16, "workers": 0}
+
+
+@pytest.fixture
+def no_picture(monkeypatch):
+    monkeypatch.setattr(curves, "draw", lambda *_: None)
+
+
+def only_model(competition):
+    team = check_team(competition)
+    team.raise_for_errors()
+    (model,) = team.models
+    return model
+
+
+def read_probabilities(path):
+    with path.open() as file:
+        return np.array([row[1:] for row in list(csv.reader(file))[1:]], float)
+
+
+@pytest.mark.parametrize("task", ["multilabel", "multiclass"])
+def test_the_starter_learns_and_marks_what_it_lacked(pictured, member, task, tmp_path):
+    competition = pictured(task)
+    (tmp_path / "train/train_5.png").unlink()
+    (tmp_path / "test/test_3.png").write_text("<html>Gone</html>")
+    member("starter", epochs=8, rate=0.03)
+    model = only_model(competition)
+    assert list(competition.train.ids[model.oof.missing]) == ["train_5"]
+    assert list(competition.test_ids[model.test.missing]) == ["test_3"]
+    had = ~model.oof.missing
+    assert roc_auc_score(competition.train.targets[had], model.oof.values[had]) > 0.9
+    had = ~model.test.missing
+    assert roc_auc_score(competition.train.targets[:12][had], model.test.values[had]) > 0.9
+    (run,) = (tmp_path / ".teamstack/runs/starter/resnet18").iterdir()
+    assert (run / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert len((run / "fold_2/curves.csv").read_text().splitlines()) == 1 + 8
+
+
+def test_a_holdout_run_needs_no_folds_and_is_served_and_exported(pictured, member, tmp_path, no_picture):
+    competition = pictured("multiclass", holdout_rows=12)
+    (tmp_path / "folds/folds.csv").unlink()
+    member("densenet_cyclic", "--folds", "holdout", epochs=2, rate=0.03)
+    model = only_model(competition)
+    assert model.oof is None
+    paths = competition.image_paths("holdout")
+    (tmp_path / "list.txt").write_text("\n".join(map(str, paths)))
+    member("densenet_cyclic", "--predict", "list.txt", "--output", "out.csv")
+    np.testing.assert_allclose(read_probabilities(tmp_path / "out.csv"), model.holdout.values, atol=1e-5)
+
+    member("densenet_cyclic", "--export", "model.pt2")
+    extra = {"teamstack.json": ""}
+    program = torch.export.load(tmp_path / "model.pt2", extra_files=extra).module()
+    about = json.loads(extra["teamstack.json"])
+    assert about["classes"] == list(competition.classes)
+    pixels = torch.from_numpy(np.stack([read_square(path, about["shape"][0]) for path in paths]))
+    for count in (1, 5):
+        np.testing.assert_allclose(program(pixels[:count]), model.holdout.values[:count], atol=1e-5)
+
+
+def test_every_planet_member_is_listed_here():
+    members = Path(__file__).parents[2] / "members"
+    assert sorted(file.parent.name for file in members.glob("*/member.yaml") if "planet" in file.read_text()) == PLANET
+
+
+@pytest.mark.parametrize("name", PLANET)
+def test_each_planet_member_learns(pictured, member, name, no_picture):
+    competition = pictured()
+    rate = {"modern": 0.01, "resnet_plateau": 0.01, "densenet_cyclic": 0.03, "densenet_steps": 0.03}.get(name, 0.2)
+    model = member(name, "--folds", "1", epochs=10, rate=rate, inner_share=0.2, batch=8)
+    held_out = competition.split(1)[1]
+    found = read_part(competition, model, 1)["oof"].values[held_out]
+    assert roc_auc_score(competition.train.targets[held_out], found) > 0.85
+
+
+def test_the_plain_member_trains_and_predicts_without_the_blocks(pictured, member, tmp_path):
+    competition = pictured("multiclass", folds=2)
+    (tmp_path / "test/test_3.png").unlink()
+    name = member("plain", base=PLAIN, epochs=8, rate=0.003)
+    assert "teamstack_train" not in (tmp_path / "members/plain/train.py").read_text()
+    model = only_model(competition)
+    assert roc_auc_score(competition.train.targets, model.oof.values) > 0.85
+    assert list(competition.test_ids[model.test.missing]) == ["test_3"]
+    (tmp_path / "list.txt").write_text("test/test_0.png\n")
+    member("plain", "--predict", "list.txt", "--output", "out.csv", base={})
+    expected = read_part(competition, name, 0)["test"].values[:1]
+    np.testing.assert_allclose(read_probabilities(tmp_path / "out.csv"), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"epoch": 3}, "Did you mean 'epochs'"),
+        ({"backbone": "resnet81"}, "resnet18"),
+        ({"device": "tpu"}, "no device 'tpu'"),
+        ({"bands": "[nir]"}, "no band 'nir'"),
+        ({"rate": 1e30}, "Lower `rate`"),
+        ({"train_images": "nowhere"}, "no such folder"),
+    ],
+)
+def test_a_wrong_setting_is_explained(pictured, member, capsys, settings, words):
+    pictured()
+    with pytest.raises(SystemExit) as stop:
+        member("starter", **settings)
+    assert stop.value.code in (1, 2)
+    assert words in capsys.readouterr().err
+
+
+def test_pseudo_labels_come_from_the_teachers_own_fold(pictured, hand_in, guess):
+    from teamstack.errors import DataError
+    from teamstack_train.cache import ImageSet
+    from teamstack_train.pseudo_labels import pseudo_labels
+
+    competition = pictured()
+    images = ImageSet.of(np.zeros((12, 4, 4, 3), np.uint8))
+    by_fold = [guess(competition, "test", seed=fold) for fold in range(3)]
+    for fold, test in enumerate(by_fold):
+        oof = guess(competition, "train")[competition.split(fold)[1]]
+        competition.writer("a/teacher").save(fold, oof=oof, test=test)
+        competition.writer("a/peeker").save(fold, oof=oof, test=test, details={"chosen_on": "held_out"})
+    for fold, test in enumerate(by_fold):
+        extra = pseudo_labels(["a/teacher"], share=0.5)(competition, fold, images)
+        np.testing.assert_allclose(extra.targets, test[extra.rows])
+        doubt = (test * (1 - test)).sum(axis=1)
+        assert set(extra.rows) == set(np.argsort(doubt)[:6])
+    with pytest.raises(DataError, match="held-out rows"):
+        pseudo_labels(["a/peeker"])(competition, 0, images)
+
+
+def test_a_student_trains_on_its_teachers_labels(pictured, member, hand_in, tmp_path, no_picture):
+    competition = pictured(test_rows=48)
+    hand_in(competition, "a/teacher")
+    alone = member("modern", "--folds", "0", epochs=1)
+    models = tmp_path / "members/modern/models"
+    (models / "student.yaml").write_text((models / "convnext_tiny.yaml").read_text() + "teachers: [a/teacher]\n")
+    taught = member("modern", "--folds", "0", model="student", epochs=1)
+    assert not np.allclose(*(read_part(competition, name, 0)["test"].values for name in (alone, taught)))
