@@ -1,0 +1,1 @@
+"""Download a competition that is given as lists of URLs."""

@@ -1,0 +1,60 @@
+"""Read a list of URLs: the contest's JSON, or an id,url table."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+
+from teamstack.competition import Competition
+from teamstack.errors import DataError, Problem
+from teamstack.fgvc import read_fgvc
+from teamstack.tables import read_table
+
+
+@dataclass(frozen=True)
+class UrlList:
+    urls: dict[str, list[str]]
+    labels: dict[str, Hashable]  # equal for ids of one class; empty where none are known
+
+
+def read_list(competition: Competition, split: str) -> UrlList:
+    path = competition.root / getattr(competition.config, f"{split}_urls")
+    if path.suffix.lower() == ".json":
+        fgvc = read_fgvc(path)
+        urls, annotations = fgvc.urls, fgvc.labels
+    else:
+        urls, annotations = _read_table(path, competition.config.id_column), {}
+    if not any(urls.values()):
+        raise DataError(Problem(path, "there are no URLs", f"Name a list of URLs as `{split}_urls`."))
+    # JSON can hold half of a surrogate pair, which no file can.
+    urls = {_encodable(image): list(map(_encodable, found)) for image, found in urls.items()}
+    labels: dict[str, Hashable] = {image: frozenset(names) for image, names in annotations.items()}
+    return UrlList(urls, labels or _labels(competition, split))
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _read_table(path: Path, id_header: str | None) -> dict[str, list[str]]:
+    """An id may have several rows: its URLs are tried in turn."""
+    table = read_table(path)
+    url_column = table.require("url", "urls", "image_url", "link")
+    id_column = table.id_column("id", id_header, "image_id", *(name for name in table.names if name != url_column))
+    if id_column == url_column:
+        raise table.error("there is no column of ids", "Write the list as id,url.")
+    urls: dict[str, list[str]] = {}
+    for row, (image, url) in enumerate(zip(table.text(id_column), table.text(url_column), strict=True)):
+        if not image:
+            raise table.error("the id is empty", "Fill it in, or delete the row.", row)
+        urls.setdefault(image, []).extend([url] if url else [])
+    return urls
+
+
+def _labels(competition: Competition, split: str) -> dict[str, Hashable]:
+    """Labels only sharpen the search for placeholders, so a download can start without them."""
+    config = competition.config
+    needed = {"train": [config.labels], "holdout": [config.labels, config.holdout_labels]}.get(split, [None])
+    if not all(path and (competition.root / path).is_file() for path in needed):
+        return {}
+    labels = getattr(competition, split)
+    return {image: row.nonzero()[0].tobytes() for image, row in zip(labels.ids, labels.targets, strict=True)}

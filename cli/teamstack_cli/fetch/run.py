@@ -1,0 +1,127 @@
+"""`teamstack fetch` from start to end: survey, download, settle the placeholders, report."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from itertools import combinations
+from typing import Any
+
+from teamstack.competition import Competition
+from teamstack.config import CONFIG_FILE
+from teamstack.errors import DataError, Problem, UsageError, count, shown, some
+from teamstack.files import locked, write_text
+from teamstack.progress import say, track
+from teamstack.tables import write_csv
+from teamstack_cli.fetch.failures import Reason
+from teamstack_cli.fetch.lists import read_list
+from teamstack_cli.fetch.options import Options
+from teamstack_cli.fetch.placeholders import settle
+from teamstack_cli.fetch.schedule import DECODERS, Download, download_all
+from teamstack_cli.fetch.store import SET_ASIDE, Store
+
+# The small splits first: nobody can submit without the test images.
+SPLITS = ("test", "holdout", "train")
+_HINTS = {
+    Reason.PRIVATE: "{} at private addresses, which are refused. For your own mirror, add --allow-private.",
+    Reason.UNREACHABLE: "{} could not be reached this time. Run `teamstack fetch` again to ask for those.",
+}
+
+
+def fetch(competition: Competition, splits: list[str], options: Options) -> list[dict[str, Any]]:
+    """Download what is absent. Returns a row of counts for each split."""
+    wanted = _wanted_splits(competition, splits)
+    # A placeholder is known by all the splits that show it, whichever are asked for now.
+    begun = [split for split in SPLITS if split in wanted or _is_begun(competition, split)]
+    with locked(competition.state_dir / "fetch"), ExitStack() as ledgers:
+        stores = []
+        for split in begun:
+            stores.append(Store(competition, split, read_list(competition, split), options))
+            ledgers.enter_context(closing(stores[-1].ledger))
+        _check_apart(competition, stores)
+        write_text(competition.root / SET_ASIDE / ".gitignore", "*\n")
+        for store in stores:
+            _inspect(store)
+        settle(stores, options.placeholder_ids)
+        active = [store for store in stores if store.split in wanted]
+        _download([job for store in active for job in store.pending(list(store.names), options.retry_all)], options)
+        # What turns out to be a placeholder may have further URLs.
+        placed = {store: list(store.paths) for store in active}
+        settle(stores, options.placeholder_ids)
+        _download([job for store in active for job in store.pending(placed[store], retry_all=False)], options)
+        return [_report(competition, store) for store in active]
+
+
+def require_images(counts: list[dict[str, Any]]) -> None:
+    """Dead links are normal. A split without a single image is not."""
+    if empty := [row["split"] for row in counts if not row["images"]]:
+        raise DataError(f"there is not one usable image for {some(empty)}. The reasons are in {SET_ASIDE}/.")
+
+
+def _is_listed(competition: Competition, split: str) -> bool:
+    return getattr(competition.config, f"{split}_urls") is not None
+
+
+def _is_begun(competition: Competition, split: str) -> bool:
+    has_folder = bool(getattr(competition.config, f"{split}_images"))
+    return _is_listed(competition, split) and has_folder and Store.ledger_path(competition, split).exists()
+
+
+def _wanted_splits(competition: Competition, splits: list[str]) -> list[str]:
+    if unknown := [split for split in splits if split not in SPLITS]:
+        raise UsageError(f"the splits are train, test and holdout, not {some(unknown)}.")
+    wanted = splits or [split for split in SPLITS if _is_listed(competition, split)] or ["train"]
+    for split in wanted:
+        if not _is_listed(competition, split):
+            raise UsageError(f"there is nothing to fetch: name a list of URLs as `{split}_urls` in {CONFIG_FILE}.")
+        if not getattr(competition.config, f"{split}_images"):
+            message, remedy = f"`{split}_images` is not set", "Name the folder that the images should go to."
+            raise DataError(Problem(competition.root / CONFIG_FILE, message, remedy))
+    return wanted
+
+
+def _check_apart(competition: Competition, stores: list[Store]) -> None:
+    """Ids restart in each split, so in one folder a test id would pass for a training image."""
+    for a, b in combinations(stores, 2):
+        if a.folder.resolve() == b.folder.resolve() and (
+            shared := [image for image, urls in a.urls.items() if b.urls.get(image, urls) != urls]
+        ):
+            message = f"`{a.split}_images` and `{b.split}_images` are one folder, and both have the ids {some(shared)}"
+            raise DataError(Problem(competition.root / CONFIG_FILE, message, "Give each split its own folder."))
+
+
+def _inspect(store: Store) -> None:
+    unknown = store.survey()
+    pool = ThreadPoolExecutor(DECODERS)
+    try:
+        for _ in track(pool.map(store.inspect, unknown), f"Checking the {store.split} images on disk", len(unknown)):
+            pass
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _download(downloads: list[Download], options: Options) -> None:
+    if downloads:
+        with closing(download_all(downloads, options)) as ended:
+            for _ in track(ended, "Downloading", len(downloads)):
+                pass
+
+
+def _report(competition: Competition, store: Store) -> dict[str, Any]:
+    absent = [store.outcome(image) for image in store.urls if image not in store.paths]
+    path = competition.root / SET_ASIDE / f"{store.split}.csv"
+    fields = {"id": "id", "reason": "reason", "detail": "detail", "url": "url", "file": "set_aside_as"}
+    write_csv(path, {header: [_as_text(getattr(entry, name)) for entry in absent] for header, name in fields.items()})
+    reasons = Counter(entry.reason for entry in absent)
+    if absent:
+        say(f"{store.split}: {count(len(absent), 'id')} without an image, listed with the reasons in {shown(path)}.")
+    for reason, hint in _HINTS.items():
+        if reasons[reason]:
+            say(f"{store.split}: {hint.format(count(reasons[reason], 'image'))}")
+    new = len(store.downloaded & store.paths.keys())
+    counts = {"split": store.split, "listed": len(store.urls), "images": len(store.paths), "new": new}
+    return counts | {str(reason): reasons[reason] for reason in Reason if reasons[reason]}
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a stranger's URL that starts like a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,0 +1,120 @@
+"""Spread many downloads over many hosts, so that a slow host holds up no other."""
+
+import asyncio
+import random
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from queue import SimpleQueue
+from threading import Thread
+
+from teamstack_cli.fetch.client import Client
+from teamstack_cli.fetch.failures import FetchError
+from teamstack_cli.fetch.hosts import HostName, host_name, parse_url
+from teamstack_cli.fetch.options import Options
+
+DECODERS = 8
+FIRST_BACKOFF = 0.5
+LONGEST_BACKOFF = 30.0
+
+
+@dataclass
+class Download:
+    """One image to get, from the first of its URLs that works."""
+
+    urls: Sequence[str]
+    keep: Callable[[str, bytes], None]  # takes the URL and its body; may raise FetchError
+    give_up: Callable[[str, FetchError], None]
+    retries: int = 0
+    due: float = 0.0
+
+
+def download_all(downloads: Sequence[Download], options: Options) -> Generator[Download, None, None]:
+    """Yield each download as it ends, well or badly. Closing the iterator stops the rest."""
+    ended: SimpleQueue[Download | None] = SimpleQueue()
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(_Run(options, ended.put).work_through(downloads))
+
+    def run_loop() -> None:
+        loop.run_until_complete(asyncio.wait([task]))
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        ended.put(None)
+
+    thread = Thread(target=run_loop)
+    thread.start()
+    try:
+        yield from iter(ended.get, None)
+    finally:
+        loop.call_soon_threadsafe(task.cancel)
+        thread.join()
+        loop.close()
+    task.result()
+
+
+def _lanes(downloads: Sequence[Download], per_host: int) -> Iterator[deque[Download]]:
+    """Each host's queue, once for every connection that it gets.
+
+    The longest queue comes first, because the run ends no sooner than it does.
+    """
+    queues: dict[HostName | None, deque[Download]] = defaultdict(deque)
+    for download in downloads:
+        name = None
+        with suppress(FetchError):  # reported when the download has its turn
+            name = host_name(parse_url(download.urls[0]))
+        queues[name].append(download)
+    by_length = sorted(queues.values(), key=len, reverse=True)
+    return iter([queue for queue in by_length for _ in range(min(per_host, len(queue)))])
+
+
+class _Run:
+    def __init__(self, options: Options, report: Callable[[Download], None]) -> None:
+        self._options = options
+        self._report = report
+        self._client = Client(options)
+        self._decoders = ThreadPoolExecutor(DECODERS)
+
+    async def work_through(self, downloads: Sequence[Download]) -> None:
+        lanes = _lanes(downloads, self._options.per_host)
+        try:
+            with self._decoders:
+                async with aclosing(self._client), asyncio.TaskGroup() as workers:
+                    for _ in range(self._options.connections):
+                        workers.create_task(self._drain(lanes))
+        except ExceptionGroup as errors:  # a full disk, say, which every worker meets at once
+            raise errors.exceptions[0] from None
+
+    async def _drain(self, lanes: Iterator[deque[Download]]) -> None:
+        for queue in lanes:
+            while queue:
+                download = queue.popleft()
+                await asyncio.sleep(download.due - time.monotonic())
+                if await self._attempt(download):
+                    self._report(download)
+                else:
+                    queue.append(download)
+
+    async def _attempt(self, download: Download) -> bool:
+        """Try each URL once. False where the download is to be tried again later."""
+        loop = asyncio.get_running_loop()
+        failed: dict[str, FetchError] = {}
+        for url in download.urls:
+            try:
+                body = await self._client.get(url)
+                await loop.run_in_executor(self._decoders, download.keep, url, body)
+                return True
+            except FetchError as error:
+                failed[url] = error
+        hopeful = [url for url, error in failed.items() if error.passing]
+        if hopeful and download.retries < self._options.retries:
+            backoff = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2**download.retries)
+            download.due = time.monotonic() + backoff * random.uniform(1, 1.5)
+            download.retries += 1
+            download.urls = hopeful
+            return False
+        # A failure that may pass is the one to record, so that the next run asks again.
+        url = min(failed, key=lambda url: failed[url].is_final)
+        download.give_up(url, failed[url])
+        return True

@@ -1,0 +1,144 @@
+"""One split's files: the images that training sees, and those set aside where it does not."""
+
+import os
+import re
+import shutil
+from dataclasses import replace
+from functools import cache, partial
+from itertools import count
+from pathlib import Path
+
+from teamstack.competition import Competition
+from teamstack.files import atomic_path, fingerprint
+from teamstack.image_paths import find_images
+from teamstack_cli.fetch.failures import FINAL, FetchError, Reason
+from teamstack_cli.fetch.ledger import Entry, Ledger
+from teamstack_cli.fetch.lists import UrlList
+from teamstack_cli.fetch.options import Options
+from teamstack_cli.fetch.pictures import identify, unwrapped
+from teamstack_cli.fetch.schedule import Download
+
+SET_ASIDE = "set-aside"
+# Empty, hidden and parent folders; what Windows takes for a path; control characters.
+_UNSAFE = re.compile(r"(^|/)(\.|/|$)|[\\:\x00-\x1f\x7f]")
+_LONGEST_NAME = 240
+
+
+class Store:
+    def __init__(self, competition: Competition, split: str, listing: UrlList, options: Options) -> None:
+        self.split, self.urls, self.labels = split, listing.urls, listing.labels
+        self.placeholders: set[str] = set()
+        self.downloaded: set[str] = set()
+        self._root, self._options = competition.root, options
+        self._pattern = competition.config.image_pattern
+        self._folders = [competition.root / folder for folder in getattr(competition.config, f"{split}_images")]
+        self.folder = self._folders[0]
+        self._stays_inside = cache(lambda sub: (self.folder / sub).resolve().is_relative_to(self.folder.resolve()))
+        self.names = {image: name for image in self.urls if (name := self._safe_name(image))}
+        self.ledger = Ledger(self.ledger_path(competition, split))
+        self.paths: dict[str, Path] = {}  # the images in place
+
+    @staticmethod
+    def ledger_path(competition: Competition, split: str) -> Path:
+        return competition.state_dir / "fetch" / f"{split}.jsonl"
+
+    def _safe_name(self, image: str) -> str | None:
+        name = self._pattern.replace("{id}", image)
+        if _UNSAFE.search(image) or len(os.fsencode(name)) > _LONGEST_NAME:
+            return None
+        return name if self._stays_inside(name.rpartition("/")[0]) else None
+
+    def survey(self) -> list[str]:
+        """Find the images in place. Returns those that no entry vouches for: a kill's last, or another tool's."""
+        for subfolder in {name.rpartition("/")[0] for name in self.names.values()}:
+            for leftover in (self.folder / subfolder).glob(".partial-*"):
+                leftover.unlink()
+        found = zip(self.names, find_images(self.names, self._folders, self._pattern), strict=True)
+        self.paths = {image: path for image, path in found if path and path.is_file()}
+        return [
+            image
+            for image, path in self.paths.items()
+            if not (entry := self.ledger.latest.get(image)) or entry.reason or entry.size != path.stat().st_size
+        ]
+
+    def inspect(self, image: str) -> None:
+        data = self.paths[image].read_bytes()
+        try:
+            self.ledger.add(self._entry(image, picture=identify(data, self._options), size=len(data)))
+        except FetchError as error:
+            # Not recorded as the URL's fault: whatever fetched this file may have been cut short.
+            self.set_aside(replace(self._entry(image, error=error), listed=""))
+
+    def pending(self, images: list[str], retry_all: bool) -> list[Download]:
+        return [
+            Download(self.urls[image], partial(self._keep, image), partial(self._give_up, image))
+            for image in images
+            if image not in self.paths and self.urls[image] and (retry_all or not self._is_settled(image))
+        ]
+
+    def outcome(self, image: str) -> Entry:
+        if image not in self.names:
+            return Entry(image, reason=Reason.UNSAFE_ID, detail="the id cannot name a file inside the folder")
+        if not self.urls[image] and image not in self.paths:
+            return Entry(image, reason=Reason.BAD_URL, detail="no URL is listed")
+        return self.ledger.latest[image]
+
+    def set_aside(self, entry: Entry) -> None:
+        """Move an image out of training's sight."""
+        path = self.paths.pop(entry.id)
+        place = self._place_aside(entry, path.read_bytes())
+        self.ledger.add(replace(entry, set_aside_as=place))
+        path.unlink()
+
+    def restore(self, entry: Entry) -> None:
+        """Put back what was taken for a placeholder."""
+        source, path = self._root / entry.set_aside_as, self.folder / self.names[entry.id]
+        if source.is_file():
+            with atomic_path(path) as temporary:
+                shutil.copyfile(source, temporary)
+            self.paths[entry.id] = path
+            source.unlink()
+        self.ledger.add(replace(entry, reason="", detail="", set_aside_as=""))
+
+    def _is_settled(self, image: str) -> bool:
+        entry = self.ledger.latest.get(image)
+        return entry is not None and entry.reason in FINAL and entry.listed == fingerprint(*self.urls[image])
+
+    def _entry(
+        self, image: str, url: str = "", error: FetchError | None = None, picture: str = "", size: int = 0
+    ) -> Entry:
+        reason, detail = (error.reason, error.detail) if error else ("", "")
+        return Entry(image, url, reason, detail, picture, size, listed=fingerprint(*self.urls[image]))
+
+    def _keep(self, image: str, url: str, body: bytes) -> None:
+        data, picture = unwrapped(body, self._options), ""
+        try:
+            picture = identify(data, self._options)
+            if picture in self.placeholders:
+                raise placeholder_error()
+        except FetchError as error:
+            entry = self._entry(image, url, error, picture, len(data))
+            error.entry = replace(entry, set_aside_as=self._place_aside(entry, data))
+            raise
+        path = self.folder / self.names[image]
+        with atomic_path(path) as temporary:
+            temporary.write_bytes(data)
+        self.ledger.add(self._entry(image, url, picture=picture, size=len(data)))
+        self.paths[image] = path
+        self.downloaded.add(image)
+
+    def _give_up(self, image: str, url: str, error: FetchError) -> None:
+        self.ledger.add(error.entry or self._entry(image, url, error))
+
+    def _place_aside(self, entry: Entry, data: bytes) -> str:
+        """Write the bytes under their reason, and never over other bytes."""
+        first = self._root / SET_ASIDE / self.split / entry.reason / self.names[entry.id]
+        places = (first.with_stem(f"{first.stem}~{number}") if number else first for number in count())
+        path = next(place for place in places if not place.exists() or place.read_bytes() == data)
+        with atomic_path(path) as temporary:
+            temporary.write_bytes(data)
+        return path.relative_to(self._root).as_posix()
+
+
+def placeholder_error() -> FetchError:
+    return FetchError(Reason.PLACEHOLDER, "one picture under many ids")
