@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -11,12 +11,21 @@ from teamstack.settings import OneOrMore, Settings, parse_settings, read_yaml
 CHOICES_FILE = "stacking.yaml"
 
 
+class Estimator(Settings):
+    """A second-level model of the team's own, such as `sklearn.svm.SVR` or `file.py:Class`."""
+
+    estimator: str
+    params: dict[str, Any] = Field(default_factory=dict)
+    name: str | None = None
+
+
 class Choices(Settings):
     """A model is named as `member/model`, by its member alone, or by a pattern such as `member/resnet*`."""
 
     leave_out: OneOrMore[str] = Field(default_factory=list)
     accept: OneOrMore[str] = Field(default_factory=list)
-    second_level: list[Any] = Field(default_factory=list)
+    second_level: OneOrMore[Estimator] = Field(default_factory=list)
+    score_on: Literal["train", "holdout"] | None = None
 
     def leaves_out(self, model: str) -> bool:
         return any(names(pattern, model) for pattern in self.leave_out)

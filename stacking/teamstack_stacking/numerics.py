@@ -49,9 +49,7 @@ def thin(rows: np.ndarray, limit: int) -> np.ndarray:
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), limit, replace=False))]
 
 
-def in_parallel(
-    work: Callable[[Item], Output], items: Iterable[Item], label: str | None = None
-) -> list[Output]:
+def in_parallel(work: Callable[[Item], Output], items: Iterable[Item], label: str | None = None) -> list[Output]:
     """`work` on each item, in order. BLAS gets one thread, so cores do not change the sums."""
     items = list(items)
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS))

@@ -108,6 +108,7 @@ class StackResult:
     left_out: dict[str, str] = field(default_factory=dict)  # name -> why
     notes: list[str] = field(default_factory=list)
     inputs: dict[str, str] = field(default_factory=dict)  # path in the workspace -> SHA-256
+    versions: dict[str, str] = field(default_factory=dict)
 
     def summary(self) -> dict[str, Any]:
         """The contents of summary.json."""
@@ -130,9 +131,7 @@ class StackResult:
             "models": [model.name for model in self.models],
             "model_scores": {model.name: model.score for model in self.models},
             "prior_exponents": {
-                model.name: model.prior_exponent
-                for model in self.models
-                if model.prior_exponent is not None
+                model.name: model.prior_exponent for model in self.models if model.prior_exponent is not None
             },
             "pending": self.pending,
             "left_out": self.left_out,
@@ -147,4 +146,5 @@ class StackResult:
             "greedy_path": [asdict(step) for step in self.greedy_path],
             "notes": self.notes,
             "inputs": self.inputs,
+            "versions": self.versions,
         }

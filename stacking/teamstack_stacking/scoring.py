@@ -8,6 +8,7 @@ and paired differences then resample contributions, by group where there are gro
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from teamstack_stacking.influence import INFLUENCES
-from teamstack_stacking.result import Interval
+from teamstack_stacking.result import Interval, Score
 
 if TYPE_CHECKING:
     from teamstack.metrics import Metric
@@ -24,6 +25,8 @@ RESAMPLES = 2000
 # More groups than this are dealt into as many random bundles, which keeps the variance.
 MAX_BUNDLES = 1000
 JACKKNIFE_BLOCKS = 20
+# The key of the fit that the submission uses, beside those that each leave out a fold.
+ALL_ROWS = -1
 
 
 def standard_errors_ahead(gains: np.ndarray, units: np.ndarray) -> float:
@@ -52,7 +55,8 @@ class Judge:
         return Judge(self.metric, self.targets[rows], self.folds[rows], groups, weights)
 
     def score(self, answer: np.ndarray) -> float:
-        return float(self.metric(self.targets, answer, self.weights))
+        # A team's own metric rounds weights to whole repeats, so they are given room.
+        return float(self.metric(self.targets, answer, None if self.weights is None else 4 * self.weights))
 
     def plain_score(self, probabilities: np.ndarray) -> float:
         """The score of probabilities under the metric's plain decision."""
@@ -88,6 +92,21 @@ class Judge:
         means = counts @ np.bincount(bundles, contributions) / (counts @ np.bincount(bundles))
         low, high = np.quantile(means, [0.025, 0.975])
         return Interval(float(contributions.mean()), float(low), float(high))
+
+    def compared(self, named: Mapping[str, np.ndarray], reference: np.ndarray) -> list[Score]:
+        """The score of each set of contributions, and its paired difference from `reference`."""
+        return [
+            Score(name, self.interval(values), None if values is reference else self.interval(values - reference))
+            for name, values in named.items()
+        ]
+
+    def lead(self, ours: np.ndarray, theirs: np.ndarray, rows: np.ndarray) -> float:
+        """Standard errors by which we are better on `rows`, given contributions for those rows."""
+        return standard_errors_ahead(self.sign * (ours - theirs), self.units[rows])
+
+    def fitting_rows(self) -> dict[int, np.ndarray]:
+        """For each fold the rows of all the others, and under `ALL_ROWS` every row."""
+        return {int(fold): np.flatnonzero(self.folds != fold) for fold in (ALL_ROWS, *np.unique(self.folds))}
 
     @property
     def sign(self) -> int:

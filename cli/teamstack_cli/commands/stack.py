@@ -1,0 +1,82 @@
+"""`teamstack stack`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from teamstack_cli.output import AsJson, print_json, print_table
+
+_THUMBNAIL_SIDE = 128
+_MOST_WEIGHTS = 8
+
+
+def command(
+    out: Annotated[Path | None, typer.Option(help="The run's folder. Default: a new one under submissions/.")] = None,
+    as_json: AsJson = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Fit again even if nothing has changed.")] = False,
+) -> None:
+    """Combine the team's models into a submission, with a report and an honest score."""
+    from teamstack.competition import load
+    from teamstack.errors import shown
+    from teamstack.progress import say
+    from teamstack_stacking.run import REPORT, SUBMISSION, run_stack
+
+    folder, summary = run_stack(load(), out, _thumbnail, fresh)
+    remarks = [f"note: {note}" for note in summary["notes"]]
+    remarks += [f"pending, so not used: {name} has {progress}" for name, progress in summary["pending"].items()]
+    remarks += [f"left out: {name}: {reason}" for name, reason in summary["left_out"].items()]
+    for remark in remarks:
+        (say if as_json else print)(remark)
+    if as_json:
+        print_json(summary | {"folder": shown(folder)})
+    else:
+        _print_summary(summary)
+        print(f"\nSubmit {shown(folder / SUBMISSION)}\nRead   {shown(folder / REPORT)}")
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    from teamstack.errors import count
+
+    def spread(interval: dict[str, float] | None, sign: str = "") -> str:
+        return "{value:{0}.5f} ({low:{0}.5f} to {high:{0}.5f})".format(sign, **interval) if interval else ""
+
+    def table(title: str, scores: list[dict[str, Any]], difference: str) -> None:
+        print()
+        print_table(
+            [
+                {title: s["name"], "score (95%)": spread(s["score"]), difference: spread(s["difference"], "+")}
+                for s in scores
+            ]
+        )
+
+    rows = f"{summary['scored_rows']:,} {'training' if summary['scored_on'] == 'train' else 'holdout'} rows"
+    better = "higher" if summary["greater_is_better"] else "lower"
+    print(f"{count(len(summary['models']), 'model')}, {summary['metric']} ({better} is better), cross-fitted on {rows}")
+    table("step", summary["steps"], "change")
+    if len(summary["rules"]) > 1:
+        table("decision rule", summary["rules"], "against the first")
+    used = sorted((item for item in summary["weights"].items() if item[1] >= 0.005), key=lambda item: -item[1])
+    weights = [f"{name} {weight:.2f}" for name, weight in used[:_MOST_WEIGHTS]] + ["..."] * (len(used) > _MOST_WEIGHTS)
+    print(f"\nAgainst the plain mean:  {spread(summary['versus_mean'], '+')}")
+    print(f"Against the best model:  {spread(summary['versus_best_single'], '+')}, which is {summary['best_single']}")
+    if summary["holdout_score"]:
+        print(f"On the untouched holdout: {spread(summary['holdout_score'])}")
+    print(f"{summary['verdict']}\nWeights: {', '.join(weights)}. Decision: {summary['rule']}.")
+
+
+def _thumbnail(path: Path) -> bytes | None:
+    """A small JPEG of an image, or None if it cannot be read."""
+    from io import BytesIO
+
+    from PIL import Image
+
+    from teamstack_train.images import UnreadableImage, as_picture, read_image
+
+    try:
+        picture = Image.fromarray(as_picture(read_image(path, min_side=_THUMBNAIL_SIDE)))
+    except (UnreadableImage, OSError):
+        return None
+    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    picture.save(encoded := BytesIO(), "JPEG", quality=80)
+    return encoded.getvalue()

@@ -1,0 +1,69 @@
+"""Apply a finished run to the same models' predictions for new images."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from teamstack.competition import Competition
+from teamstack.errors import DataError, Problem, UsageError, shown, some
+from teamstack.ids import read_ids
+from teamstack.predictions import check_table
+from teamstack.submission import write_submission
+from teamstack.tables import read_table
+from teamstack_stacking.record import read_recipe
+from teamstack_stacking.run import RECORD
+
+
+class _OtherImages(Competition):
+    """The competition with other test ids, so that their files get the checks of any test file."""
+
+    def __init__(self, competition: Competition, ids: np.ndarray) -> None:
+        super().__init__(competition.root, competition.config)
+        self.train, self.sample, self._ids = competition.train, competition.sample, ids
+
+    @property
+    def test_ids(self) -> np.ndarray:
+        return self._ids
+
+
+def apply_run(competition: Competition, run: Path, folder: Path, out: Path) -> int:
+    """Write answers for the images in `folder`, which holds MEMBER/MODEL.csv or .parquet. Returns how many."""
+    if not (run / RECORD).exists():
+        raise UsageError(f"there is no {RECORD} in {shown(run)}. Name a folder that `teamstack stack` wrote.")
+    recipe = read_recipe(run / RECORD, competition)
+    now = list(competition.classes), competition.task.name, competition.metric.name
+    if (recipe.classes, recipe.task, recipe.metric) != now:
+        message = f"the run was made for {recipe.task}, {recipe.metric} and the classes {some(recipe.classes)}"
+        raise DataError(Problem(run, message, "Apply it in the workspace that it came from, as that was then."))
+
+    found = {
+        name: [path for ending in (".parquet", ".csv") if (path := folder / f"{name}{ending}").is_file()]
+        for name in recipe.models
+    }
+    problems = [
+        Problem(
+            folder / name,
+            f"expected one .parquet or .csv file of this name, found {len(paths)}",
+            "Each model of the run needs one.",
+        )
+        for name, paths in found.items()
+        if len(paths) != 1
+    ]
+    if problems:
+        raise DataError(*problems)
+
+    first = read_table(found[recipe.models[0]][0])
+    ids = read_ids(first, first.id_column("id", competition.train.id_header, competition.sample.id_header))
+    images, predictions = _OtherImages(competition, ids), {}
+    for name, (path,) in found.items():
+        try:
+            predictions[name] = check_table(images, read_table(path), "test")[0].values
+        except DataError as error:
+            problems += error.problems
+    if problems:
+        raise DataError(*problems, f"Every file must list the ids of {shown(first.file)}.")
+    probabilities = recipe.ensemble.predict(predictions, competition.task)
+    write_submission(competition, recipe.rule.decide(probabilities, competition.metric), out, ids)
+    return len(ids)

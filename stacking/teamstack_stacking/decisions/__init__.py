@@ -1,0 +1,1 @@
+"""From calibrated probabilities to the answer that the metric rewards."""

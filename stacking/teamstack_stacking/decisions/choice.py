@@ -1,0 +1,73 @@
+"""Cross-fit every decision rule, and choose among them for each fold from the other folds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from teamstack_stacking.decisions.rules import Rule, rules_for
+from teamstack_stacking.influence import INFLUENCES
+from teamstack_stacking.numerics import in_parallel
+from teamstack_stacking.result import Score
+from teamstack_stacking.scoring import ALL_ROWS, Judge
+
+if TYPE_CHECKING:
+    from teamstack.competition import Competition
+
+# Standard errors by which a challenger must lead to displace the rule that theory prefers, and
+# by which the plain mean must lead to displace the whole stack.
+MIN_LEAD = 1.0
+_MEAN = "plain mean"
+
+
+@dataclass(frozen=True)
+class Decision:
+    name: str
+    rule: Rule  # fitted on all rows
+    answers: np.ndarray  # cross-fitted, the choice included
+    table: list[Score]
+    mean_wins: bool  # the plain mean with its plain decision is submitted after all
+
+
+def choose_rule(
+    competition: Competition, probabilities: np.ndarray, mean: np.ndarray, judge: Judge, per_class: bool
+) -> Decision:
+    rules, preferred = rules_for(competition, per_class)
+    metric, fitting = judge.metric, judge.fitting_rows()
+    answers = {_MEAN: metric.plain_answer(mean)}
+    answers |= {name: np.empty_like(answers[_MEAN]) for name in rules}
+
+    def fit_and_answer(fold: int) -> dict[str, Rule]:
+        rows, held_out = fitting[fold], judge.folds == fold
+        fitted = {
+            name: rule(probabilities[rows], judge.on(rows)) if callable(rule) else rule for name, rule in rules.items()
+        }
+        for name, rule in fitted.items() if fold != ALL_ROWS else ():
+            answers[name][held_out] = rule.decide(probabilities[held_out], metric)
+        return fitted
+
+    final_rules = in_parallel(fit_and_answer, fitting, "Comparing decision rules")[0]
+    contributions = dict(zip(answers, in_parallel(judge.contributions, answers.values()), strict=True))
+
+    def choose(rows: np.ndarray) -> tuple[str, bool]:
+        if metric.kind in INFLUENCES and metric.takes == "labels":
+            # A row's contribution to such a score depends on the other rows' labels, the fold's own too.
+            seen = {name: judge.on(rows).contributions(answer[rows]) for name, answer in answers.items()}
+        else:
+            seen = {name: values[rows] for name, values in contributions.items()}
+        best = max(rules, key=lambda name: judge.sign * seen[name].sum())
+        name = best if judge.lead(seen[best], seen[preferred], rows) >= MIN_LEAD else preferred
+        return name, judge.lead(seen[_MEAN], seen[name], rows) >= MIN_LEAD
+
+    choices = dict(zip(fitting, in_parallel(choose, fitting.values()), strict=True))
+    submitted = np.empty_like(answers[_MEAN])
+    for fold, (name, mean_wins) in choices.items():
+        held_out = judge.folds == fold
+        submitted[held_out] = answers[_MEAN if mean_wins else name][held_out]
+    plain = next(iter(rules))
+    name, mean_wins = choices[ALL_ROWS]
+    name = plain if mean_wins else name
+    table = judge.compared({rule: contributions[rule] for rule in rules}, contributions[plain])
+    return Decision(name, final_rules[name], submitted, table, mean_wins)

@@ -1,0 +1,62 @@
+"""What the two ways of stacking, on out-of-fold files and on a holdout, have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from teamstack_stacking.pooling import average
+
+if TYPE_CHECKING:
+    from teamstack.competition import Competition
+    from teamstack.tasks import Task
+    from teamstack_stacking.result import GreedyStep, Score
+
+PLAIN_MEAN = "plain mean"
+
+# Each model's probabilities by its name, with NaN in the rows that it lacks.
+ByModel = Mapping[str, np.ndarray]
+
+
+class Ensemble(Protocol):
+    def predict(self, predictions: ByModel, task: Task) -> np.ndarray:
+        """Probabilities for every row, whichever models lack it."""
+
+
+@dataclass(frozen=True)
+class PlainMean:
+    models: list[str]
+    fallback: np.ndarray  # for an image that no model had
+
+    def predict(self, predictions: ByModel, task: Task) -> np.ndarray:
+        return average([predictions[name] for name in self.models], self.fallback)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """An ensemble fitted on all scored rows, with the cross-fitted evidence about it."""
+
+    ensemble: Ensemble
+    probabilities: np.ndarray
+    stages: dict[str, np.ndarray]  # contributions after each step from the plain mean on
+    candidates: list[Score]
+    method: str
+    weights: dict[str, float]
+    verdict: str
+    greedy_path: list[GreedyStep] = field(default_factory=list)
+
+
+def target_prior(competition: Competition) -> np.ndarray | None:
+    """The class mix to decide for. Balanced accuracy is accuracy under an even one."""
+    if competition.metric.kind == "balanced_accuracy" and competition.task.name == "multiclass":
+        return np.full(len(competition.classes), 1 / len(competition.classes))
+    return competition.test_prior
+
+
+def training_mix(competition: Competition) -> np.ndarray:
+    """Each class's frequency; half an example more keeps an absent class possible."""
+    targets = competition.train.targets
+    return competition.task.normalise((targets.sum(axis=0) + 0.5) / (len(targets) + 1)).astype(np.float32)

@@ -1,0 +1,99 @@
+"""Logistic regression that corrects given logits, and shrinks itself as far as the data asks.
+
+Coefficients come in groups with a Gaussian prior around zero, and each group's variance is
+set by the evidence (MacKay 1992). A rare class therefore keeps the logits that it was given,
+a common one gets a fit of its own, and there is no penalty to tune.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from teamstack_stacking.numerics import sigmoid, softplus
+
+MAX_NEWTON_STEPS = 12
+EVIDENCE_ROUNDS = 4
+# Stop when a step promises less than this many nats for each block.
+TOLERANCE = 0.02
+
+
+def class_bounds(classes: np.ndarray, n_classes: int) -> np.ndarray:
+    """Where each class starts and ends among cells sorted by class."""
+    return np.searchsorted(classes, np.arange(n_classes + 1))
+
+
+def fit_corrections(
+    features: np.ndarray,
+    targets: np.ndarray,
+    offsets: np.ndarray,
+    *,
+    groups: np.ndarray,
+    scales: list[float],
+    bounds: np.ndarray | None = None,
+) -> np.ndarray:
+    """Coefficients (blocks, features), one regression for the rows between each two `bounds`.
+
+    `groups` numbers each feature's group, and `scales` is the first guess at the size of each
+    group's coefficients. The blocks share the groups' variances.
+    """
+    bounds = np.array([0, len(targets)]) if bounds is None else bounds
+    blocks = [slice(start, end) for start, end in zip(bounds[:-1], bounds[1:], strict=True)]
+    coefficients = np.zeros((len(blocks), features.shape[1]))
+    first_guess = np.square(scales)
+    variances = first_guess
+    signs = 1 - 2 * targets.astype(np.float32)
+    logits = offsets.astype(np.float32)
+
+    def block_losses(logits: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        losses = softplus(signs * logits)
+        fit = np.array([losses[block].sum(dtype=np.float64) for block in blocks])
+        return fit + (coefficients**2 / variances[groups]).sum(axis=1) / 2
+
+    for _ in range(MAX_NEWTON_STEPS):
+        predicted = sigmoid(logits)
+        errors = targets - predicted
+        weighted = features * np.sqrt(predicted * (1 - predicted))[:, None]
+        gradients = np.stack([errors[block] @ features[block] for block in blocks])
+        hessians = np.stack([weighted[block].T @ weighted[block] for block in blocks]).astype(float)
+        pull = gradients + np.einsum("bij,bj->bi", hessians, coefficients)
+        variances, proposal = _weigh_evidence(hessians, pull, groups, variances, first_guess)
+
+        step = proposal - coefficients
+        if np.einsum("bi,bij,bj->", step, hessians, step) < 2 * TOLERANCE * len(blocks):
+            return proposal
+        change = np.concatenate([features[block] @ row for block, row in zip(blocks, step.astype("f4"), strict=True)])
+        # Newton overshoots from a badly calibrated start; each block halves its own step.
+        before = block_losses(logits, coefficients)
+        lengths = np.ones(len(blocks), np.float32)
+        for _ in range(20):
+            moved = logits + change * np.repeat(lengths, np.diff(bounds))
+            trial = coefficients + step * lengths[:, None]
+            worse = block_losses(moved, trial) > before + TOLERANCE
+            if not worse.any():
+                logits, coefficients = moved, trial
+                break
+            lengths[worse] /= 2
+    return coefficients
+
+
+def _weigh_evidence(
+    hessians: np.ndarray,
+    pull: np.ndarray,
+    groups: np.ndarray,
+    variances: np.ndarray,
+    first_guess: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The groups' variances and the coefficients under a quadratic model of the likelihood."""
+    # Rounding in float32 can leave the Hessian of collinear features slightly indefinite.
+    hessians = hessians * (1 + 1e-5 * np.eye(len(groups)))
+    for remaining in range(EVIDENCE_ROUNDS, -1, -1):
+        covariances = np.linalg.inv(hessians + np.diag(1 / variances[groups]))
+        coefficients = np.einsum("bij,bj->bi", covariances, pull)
+        if remaining:
+            determined = 1 - np.einsum("bii->bi", covariances) / variances[groups]
+            # The first guess counts as half an observed coefficient, which keeps variances
+            # off zero while the data says nothing.
+            squares = np.bincount(groups, (coefficients**2).sum(axis=0), len(variances))
+            counts = np.bincount(groups, determined.sum(axis=0), len(variances))
+            variances = (squares + first_guess / 2) / (np.maximum(counts, 0) + 1 / 2)
+    return variances, coefficients

@@ -1,0 +1,123 @@
+"""The stack on out-of-fold predictions: second level, blend, calibration and class mix."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from teamstack_stacking import priors
+from teamstack_stacking.blending import MIN_EVIDENCE, Blend, Objective
+from teamstack_stacking.calibration import Calibration
+from teamstack_stacking.cells import cell_budget, measure_smoothing, sample_cells
+from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Fitted, target_prior, training_mix
+from teamstack_stacking.learners.network import Network
+from teamstack_stacking.learners.team import team_learners
+from teamstack_stacking.learners.trees import ExtraTrees, XGBoost
+from teamstack_stacking.numerics import in_parallel
+from teamstack_stacking.pooling import average
+from teamstack_stacking.scoring import ALL_ROWS, Judge
+from teamstack_stacking.second_level import LearnerFactory, SecondLevel, cross_fit
+
+if TYPE_CHECKING:
+    from teamstack.competition import Competition
+    from teamstack.tasks import Task
+
+
+@dataclass(frozen=True)
+class OofStack:
+    models: list[str]
+    fallback: np.ndarray
+    smoothing: np.ndarray | None
+    second_level: SecondLevel
+    weights: np.ndarray
+    calibration: Calibration
+    prior_factors: np.ndarray | None
+
+    def predict(self, predictions: ByModel, task: Task) -> np.ndarray:
+        arrays = [predictions[name] for name in self.models]
+        blended = mean = average(arrays, self.fallback)
+        if self.weights[0] < 1:
+            blended = self.second_level.opinions_on_all(arrays, mean, self.smoothing).blend(self.weights, task)
+        calibrated = self.calibration.apply(blended, task)
+        calibrated[~_anyone_has(arrays)] = self.fallback
+        return calibrated if self.prior_factors is None else priors.shift(calibrated, self.prior_factors)
+
+
+def learner_factories(competition: Competition) -> dict[str, LearnerFactory]:
+    """Every second-level model but the plain mean and the linear one, which the others build on."""
+    seed = competition.config.seed
+    built_in: dict[str, LearnerFactory] = {
+        "ExtraTrees": partial(ExtraTrees, seed),
+        "neural network": partial(Network, len(competition.classes), seed),
+        "XGBoost": partial(XGBoost, seed),
+    }
+    return built_in | team_learners(competition, taken=[PLAIN_MEAN, "linear", *built_in])
+
+
+def fit_oof_stack(competition: Competition, oof: ByModel, test: ByModel, judge: Judge) -> Fitted:
+    task, targets = competition.task, judge.targets
+    factories = learner_factories(competition)
+    names = [PLAIN_MEAN, "linear", *factories]
+    arrays, fallback = list(oof.values()), training_mix(competition)
+    mean, known = average(arrays, fallback), _anyone_has(arrays)
+    rows, classes = sample_cells(mean, cell_budget(len(mean)))
+    sample = rows[known[rows]], classes[known[rows]]
+    opinions, second_level = cross_fit(arrays, mean, targets, judge.folds, sample, factories)
+
+    objective = Objective.of(opinions.each(task), judge, task.name == "multiclass", sample)
+    units = np.arange(len(targets)) if judge.groups is None else judge.groups
+    blended, calibrated = np.empty_like(mean), np.empty_like(mean)
+
+    def fit_without(fold: int) -> tuple[Blend, Calibration]:
+        held_out = judge.folds == fold
+        fitting = known & ~held_out
+        blend = Blend.fit(objective.on(fitting), units)
+        probabilities = opinions.blend(blend.weights, task)
+        calibration = Calibration.fit(probabilities[fitting], targets[fitting], per_class=True)
+        blended[held_out] = probabilities[held_out]
+        calibrated[held_out] = calibration.apply(probabilities[held_out], task)
+        return blend, calibration
+
+    blend, calibration = in_parallel(fit_without, [ALL_ROWS, *np.unique(judge.folds)], "Blending")[0]
+    calibrated[~known] = fallback
+    stages = {"blend": judge.plain_contributions(blended), "calibrated": judge.plain_contributions(calibrated)}
+
+    factors = None
+    if (prior := target_prior(competition)) is not None:
+        factors = prior / fallback ** priors.implied_exponent(calibrated, targets.mean(axis=0), fallback)
+        calibrated = priors.shift(calibrated, factors)
+        stages["class mix corrected"] = judge.plain_contributions(calibrated)
+
+    tests = [test[name] for name in oof]
+    smoothing = measure_smoothing(arrays, mean, tests, average(tests, fallback))
+    used = {
+        name: learner if weight else None
+        for (name, learner), weight in zip(second_level.others.items(), blend.weights[2:], strict=True)
+    }
+    stack = OofStack(
+        list(oof), fallback, smoothing, replace(second_level, others=used), blend.weights, calibration, factors
+    )
+    alone = dict(zip(names, map(judge.plain_contributions, opinions.each(task)), strict=True))
+    return Fitted(
+        stack,
+        calibrated,
+        stages,
+        candidates=judge.compared(alone, alone[PLAIN_MEAN]),
+        method="blend" if blend.trust else PLAIN_MEAN,
+        weights=dict(zip(names, blend.weights.tolist(), strict=True)),
+        verdict=_verdict(blend, objective),
+    )
+
+
+def _anyone_has(arrays: list[np.ndarray]) -> np.ndarray:
+    return ~np.logical_and.reduce([np.isnan(values[:, 0]) for values in arrays])
+
+
+def _verdict(blend: Blend, objective: Objective) -> str:
+    lead = f"leads the plain mean by {max(blend.evidence, 0):.1f} standard errors in {objective.loss} loss"
+    if not blend.trust:
+        return f"Fell back to the plain mean, calibrated: the blend {lead}, and needs {MIN_EVIDENCE}."
+    return f"The blend {lead}, so it was shrunk {1 - blend.trust:.1%} of the way toward the mean."

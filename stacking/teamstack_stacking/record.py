@@ -1,0 +1,101 @@
+"""A run's recipe on disk: arrays in a safetensors file, their arrangement as JSON in its header.
+
+Reading one builds only the classes listed here, from numbers and text, and runs no stored code.
+A change to any of their fields, or to what the fields mean, needs a new `FORMAT_VERSION`.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import fields, is_dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from teamstack.errors import DataError, Problem
+from teamstack.files import atomic_path, check_readable, fingerprint
+
+if TYPE_CHECKING:
+    from teamstack.competition import Competition
+    from teamstack_stacking.stack import Recipe
+
+FORMAT_VERSION = 1
+MOST_BYTES = 4 * 2**30
+
+_CLASSES = {
+    "calibration": ["Calibration"],
+    "cells": ["Cells", "Featurizer"],
+    "decisions.joint": ["TagSets"],
+    "decisions.rules": ["Cuts", "IndependentBayes", "JointBayes", "Plain", "StretchedGrade"],
+    "ensemble": ["PlainMean"],
+    "holdout": ["Candidates", "HoldoutEnsemble"],
+    "learners.linear": ["Linear"],
+    "learners.network": ["Network"],
+    "learners.team": ["TeamLearner"],
+    "learners.trees": ["ExtraTrees", "XGBoost"],
+    "oof_stack": ["OofStack"],
+    "pooling": ["Pool"],
+    "second_level": ["SecondLevel"],
+    "stack": ["Recipe"],
+}
+_MODULE_OF = {name: module for module, names in _CLASSES.items() for name in names}
+
+
+def write_recipe(recipe: Recipe, path: Path) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    keys: dict[int, str] = {}  # An array that several learners share is stored once.
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            key = keys.setdefault(id(value), str(len(keys)))
+            arrays[key] = np.ascontiguousarray(value)
+            return {"array": key}
+        if is_dataclass(value):
+            stored = [field.name for field in fields(value) if field.metadata.get("stored", True)]
+            return {"class": type(value).__name__, "fields": {name: encode(getattr(value, name)) for name in stored}}
+        if isinstance(value, dict):
+            return {"mapping": {key: encode(item) for key, item in value.items()}}
+        return value
+
+    layout = json.dumps(encode(recipe))
+    header = {"format_version": FORMAT_VERSION, "checksum": _checksum(layout, arrays), "layout": layout}
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(save(arrays, {"teamstack": json.dumps(header)}))
+
+
+def read_recipe(path: Path, competition: Competition) -> Recipe:
+    check_readable(path, MOST_BYTES)
+
+    def decode(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        if "array" in value:
+            return arrays[value["array"]]
+        if "mapping" in value:
+            return {key: decode(item) for key, item in value["mapping"].items()}
+        kind = getattr(import_module(f"{__package__}.{_MODULE_OF[value['class']]}"), value["class"])
+        built = kind(**{name: decode(item) for name, item in value["fields"].items()})
+        if hasattr(built, "restore"):
+            built.restore(competition)
+        return built
+
+    try:
+        with safe_open(path, "numpy") as file:
+            header = json.loads(file.metadata()["teamstack"])
+            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is no dict)
+        if header["format_version"] > FORMAT_VERSION:
+            raise DataError(Problem(path, "a newer teamstack wrote this record", "Upgrade teamstack."))
+        if header["checksum"] != _checksum(header["layout"], arrays):
+            raise ValueError("its checksum differs")
+        return decode(json.loads(header["layout"]))
+    except (SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
+        remedy = "Restore it from git, or run `teamstack stack` again."
+        raise DataError(Problem(path, f"this is no sound record of a run ({error})", remedy)) from None
+
+
+def _checksum(layout: str, arrays: dict[str, np.ndarray]) -> str:
+    return fingerprint(layout, *(arrays[key].tobytes() for key in sorted(arrays)))

@@ -1,0 +1,144 @@
+"""`teamstack stack`: a run's files, and reusing the last run when nothing has changed.
+
+Nothing heavy is imported until a run has to be computed.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import metadata, util
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import teamstack
+from teamstack.errors import UsageError, shown
+from teamstack.files import atomic_path, fingerprint, locked, write_text
+from teamstack.progress import say
+from teamstack.submission import answer_columns, write_submission
+from teamstack.validation import check_team, input_files
+from teamstack_stacking.numerics import in_parallel
+from teamstack_stacking.result import SUMMARY_VERSION
+
+if TYPE_CHECKING:
+    from teamstack.competition import Competition
+
+SUBMISSION, REPORT, RECORD, SUMMARY = "submission.csv", "report.html", "ensemble.safetensors", "summary.json"
+# The summary goes last, so a folder that has one is complete.
+RUN_FILES = (SUBMISSION, REPORT, RECORD, SUMMARY)
+
+Thumbnail = Callable[[Path], bytes | None]
+
+
+def run_stack(
+    competition: Competition, out: Path | None = None, thumbnail: Thumbnail | None = None, fresh: bool = False
+) -> tuple[Path, dict[str, Any]]:
+    """Write a run to `out`, by default a new folder under submissions/. Returns the folder and the summary."""
+    if out is not None and out.exists() and not out.is_dir():
+        raise UsageError(f"{shown(out)} is a file. Give --out a folder.")
+    last = competition.cache_dir / "stack"
+    with locked(last):
+        files = input_files(competition) + _estimator_files(competition)
+        stamps = _stamps(files)
+        names = [Path(os.path.relpath(path, competition.root)).as_posix() for path in files]
+        inputs = dict(zip(names, in_parallel(_digest, files, "Comparing with the last run"), strict=True))
+        versions = {name: metadata.version(name) for name in ("teamstack", "numpy", "scipy", "scikit-learn")}
+        key = fingerprint(json.dumps([inputs, versions]), *map(Path.read_bytes, _source_files()))
+
+        if not fresh and all((last / name).exists() for name in (f"{key}.key", *RUN_FILES)):
+            say("Nothing has changed since the last run, so this is its result.")
+        else:
+            for stale in last.glob("*.key"):
+                stale.unlink()
+            _compute(competition, last, inputs, versions, thumbnail)
+            if _stamps(files) == stamps:  # A file that changed meanwhile may not be the one that was hashed.
+                write_text(last / f"{key}.key", "")
+
+        out = out or _new_folder(competition.root / "submissions")
+        (out / SUMMARY).unlink(missing_ok=True)
+        for name in RUN_FILES:
+            with atomic_path(out / name) as temporary:
+                shutil.copyfile(last / name, temporary)
+        return out, json.loads((last / SUMMARY).read_text("utf-8"))
+
+
+def _compute(
+    competition: Competition,
+    folder: Path,
+    inputs: dict[str, str],
+    versions: dict[str, str],
+    thumbnail: Thumbnail | None,
+) -> None:
+    team = check_team(competition)
+    team.raise_for_errors()
+    answer_columns(competition)  # A sample that cannot be filled in is better told now than after the fitting.
+
+    from teamstack_stacking.record import write_recipe
+    from teamstack_stacking.stack import stack_team
+
+    say(f"Stacking {len(team.models)} of {len(team.models) + len(team.pending) + len(team.left_out)} models")
+    result, recipe = stack_team(competition, team)
+    result = replace(result, inputs=inputs, versions=versions)
+    write_submission(competition, result.test_answers, folder / SUBMISSION)
+    write_recipe(recipe, folder / RECORD)
+    say("Writing the report")
+    try:
+        from teamstack_stacking.report import write_report
+    except ImportError:
+        write_text(folder / REPORT, "<!doctype html><title>teamstack</title><p>See summary.json.")
+    else:
+        write_report(result, competition, folder / REPORT, _previous_summary(competition, folder), thumbnail)
+    write_text(folder / SUMMARY, json.dumps(result.summary(), indent=2) + "\n")
+
+
+def _previous_summary(competition: Competition, last: Path) -> dict[str, Any] | None:
+    """This clone's last run, or else the newest that a teammate committed."""
+    for path in [last / SUMMARY, *sorted(competition.root.glob(f"submissions/*/{SUMMARY}"), reverse=True)]:
+        try:
+            summary = json.loads(path.read_bytes())
+        except (OSError, ValueError, RecursionError):
+            continue
+        if isinstance(summary, dict) and summary.get("format_version") == SUMMARY_VERSION:
+            return summary
+    return None
+
+
+def _new_folder(parent: Path) -> Path:
+    stamp = time.strftime("%Y-%m-%d_%H%M%S", time.gmtime())
+    folders = (parent / (stamp if number == 1 else f"{stamp}_{number}") for number in count(1))
+    return next(folder for folder in folders if not folder.exists())
+
+
+def _estimator_files(competition: Competition) -> list[Path]:
+    """Where the team's own second-level models are defined, found without importing them."""
+    files = set()
+    for entry in competition.choices.second_level:
+        place = entry.estimator.partition(":")[0]
+        if place.endswith(".py"):
+            files.add(competition.root / place)
+        elif (package := place.partition(".")[0]) and (spec := util.find_spec(package)) and spec.origin:
+            files.add(Path(spec.origin))
+    return sorted(path for path in files if path.is_file())
+
+
+def _source_files() -> list[Path]:
+    """A clone's code changes with every pull, and its version number does not."""
+    packages = (Path(teamstack.__file__).parent, Path(__file__).parent)
+    return sorted(
+        path for package in packages for path in package.rglob("*.*") if path.suffix != ".pyc" and path.is_file()
+    )
+
+
+def _stamps(files: list[Path]) -> list[int | None]:
+    return [path.stat().st_ctime_ns if path.exists() else None for path in files]
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

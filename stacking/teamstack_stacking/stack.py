@@ -1,0 +1,199 @@
+"""From a checked team to the result of a run and the recipe behind its submission."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from teamstack.choices import CHOICES_FILE
+from teamstack.errors import DataError, Problem, count, some
+from teamstack.folds import make_folds
+from teamstack_stacking import priors
+from teamstack_stacking.decisions.choice import choose_rule
+from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Ensemble, Fitted, PlainMean, target_prior, training_mix
+from teamstack_stacking.holdout import OOF_STACK, fit_holdout_ensemble
+from teamstack_stacking.numerics import in_parallel
+from teamstack_stacking.pooling import average
+from teamstack_stacking.result import ModelResult, Score, ScoredRows, StackResult
+from teamstack_stacking.scoring import ALL_ROWS, Judge
+
+if TYPE_CHECKING:
+    from teamstack.competition import Competition
+    from teamstack.models import Model
+    from teamstack.validation import Team
+    from teamstack_stacking.decisions.rules import Rule
+
+HOLDOUT_FOLDS = 5
+Split = Literal["train", "holdout"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that it takes to turn the same models' predictions into answers."""
+
+    classes: list[str]
+    task: str
+    metric: str
+    models: list[str]
+    ensemble: Ensemble
+    rule: Rule
+
+
+def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recipe]:
+    task, metric, fallback = competition.task, competition.metric, training_mix(competition)
+    split, models, left_out = _enrol(competition, team)
+    scored, test = _arrays(models, "oof" if split == "train" else "holdout"), _arrays(models, "test")
+    judge = _judge(competition, split)
+    exponents = _prior_exponents(competition, scored, judge)
+    fitted = _fit(competition, models, split, exponents, judge)
+
+    mean = PlainMean(list(scored), fallback)
+    mean_probabilities = mean.predict(scored, task)
+    decision = choose_rule(competition, fitted.probabilities, mean_probabilities, judge, per_class=split == "train")
+    ensemble, method, weights, verdict = fitted.ensemble, fitted.method, fitted.weights, fitted.verdict
+    if decision.mean_wins:
+        ensemble, method = mean, PLAIN_MEAN
+        weights = {PLAIN_MEAN: 1.0} if split == "train" else dict.fromkeys(scored, 1 / len(scored))
+        verdict = f"Fell back to the plain mean: it leads the cross-fitted stack in {metric.name} by a standard error."
+    test_probabilities = ensemble.predict(test, task)
+
+    own_scores, best_single, best_contributions = _single_models(scored, fallback, judge)
+    stages = {"best single model": best_contributions, PLAIN_MEAN: judge.plain_contributions(mean_probabilities)}
+    stages |= fitted.stages | {"submission": (submission := judge.contributions(decision.answers))}
+    steps, before = list[Score](), best_contributions
+    for name, contributions in stages.items():
+        steps += judge.compared({name: contributions}, before)
+        before = contributions
+
+    holdout_score = None
+    if split == "train" and all(model.holdout for model in models):
+        answers = decision.rule.decide(ensemble.predict(_arrays(models, "holdout"), task), metric)
+        second_judge = _judge(competition, "holdout")
+        holdout_score = second_judge.interval(second_judge.contributions(answers))
+
+    result = StackResult(
+        competition=competition.config.name,
+        metric=metric.name,
+        greater_is_better=metric.greater_is_better,
+        rows=ScoredRows(split, competition.ids(split), judge.targets, judge.folds, judge.groups, judge.weights),
+        judge=judge,
+        models=[
+            ModelResult(m.name, m.member, own_scores[m.name], scored[m.name], test[m.name], exponents.get(m.name))
+            for m in models
+        ],
+        probabilities=mean_probabilities if decision.mean_wins else fitted.probabilities,
+        answers=decision.answers,
+        test_probabilities=test_probabilities,
+        test_answers=decision.rule.decide(test_probabilities, metric),
+        steps=steps,
+        versus_mean=judge.interval(submission - stages[PLAIN_MEAN]),
+        versus_best_single=judge.interval(submission - best_contributions),
+        best_single=best_single,
+        candidates=fitted.candidates,
+        rules=decision.table,
+        rule=decision.name,
+        method=method,
+        weights=weights,
+        fell_back=method == PLAIN_MEAN,
+        verdict=verdict,
+        greedy_path=fitted.greedy_path,
+        holdout_score=holdout_score,
+        pending={model.name: f"{len(model.folds_done)} of {competition.n_folds} folds" for model in team.pending},
+        left_out=left_out,
+        notes=[*map(str, team.warnings), *_notes(competition, test, fitted)],
+    )
+    return result, Recipe(list(competition.classes), task.name, metric.name, list(test), ensemble, decision.rule)
+
+
+def _enrol(competition: Competition, team: Team) -> tuple[Split, list[Model], dict[str, str]]:
+    """The rows to score on, the models that predicted them, and why any other is left out."""
+    split = competition.choices.score_on or ("train" if all(model.oof for model in team.models) else "holdout")
+    kind = "oof" if split == "train" else "holdout"
+    models = [model for model in team.models if getattr(model, kind)]
+    if not team.models:
+        waiting = f" Pending: {some([model.name for model in team.pending], 8)}." if team.pending else ""
+        raise DataError(f"no model is finished yet.{waiting} Add one with `teamstack train` or `teamstack import`.")
+    if not models:
+        raise DataError(Problem(CHOICES_FILE, f"`score_on` is {split}, and no model has a {kind} file", "Take it out."))
+    reason = f"it has no {kind} file, and the run is scored on those; add one, or see `score_on` in {CHOICES_FILE}"
+    left_out = dict.fromkeys(team.left_out, f"named under `leave_out` in {CHOICES_FILE}")
+    return split, models, left_out | {model.name: reason for model in team.models if not getattr(model, kind)}
+
+
+def _arrays(models: list[Model], kind: str) -> dict[str, np.ndarray]:
+    return {model.name: getattr(model, kind).values for model in models if getattr(model, kind)}
+
+
+def _judge(competition: Competition, split: Split) -> Judge:
+    labels = competition.train if split == "train" else competition.holdout
+    assert labels is not None
+    if split == "train":
+        folds = competition.folds
+    elif len(labels) < HOLDOUT_FOLDS:
+        message = f"the holdout has {count(len(labels), 'row')}, too few to score an ensemble on"
+        raise DataError(Problem(str(competition.config.holdout_labels), message, "Hold out more, or take it out."))
+    else:
+        folds = make_folds(labels, HOLDOUT_FOLDS, competition.config.seed)
+    prior = target_prior(competition)
+    weights = None if prior is None else priors.row_weights(labels.targets, prior)
+    return Judge(competition.metric, labels.targets, folds, labels.groups, weights)
+
+
+def _prior_exponents(competition: Competition, scored: ByModel, judge: Judge) -> dict[str, float]:
+    if target_prior(competition) is None:
+        return {}
+    trained_on = training_mix(competition)
+
+    def estimate(values: np.ndarray) -> float:
+        return priors.implied_exponent(values, judge.targets[~np.isnan(values[:, 0])].mean(axis=0), trained_on)
+
+    return dict(zip(scored, in_parallel(estimate, scored.values()), strict=True))
+
+
+def _fit(
+    competition: Competition, models: list[Model], split: Split, exponents: dict[str, float], judge: Judge
+) -> Fitted:
+    stack = None
+    if oof := _arrays(models, "oof"):
+        # Late, for a team with a holdout alone never needs scikit-learn or XGBoost.
+        from teamstack_stacking.oof_stack import fit_oof_stack
+
+        train_judge = judge if split == "train" else _judge(competition, "train")
+        stack = fit_oof_stack(competition, oof, _arrays(models, "test"), train_judge)
+        if split == "train":
+            return stack
+    holdout = _arrays(models, "holdout")
+    return fit_holdout_ensemble(competition, holdout, exponents, stack.ensemble if stack else None, judge)
+
+
+def _single_models(scored: ByModel, fallback: np.ndarray, judge: Judge) -> tuple[dict[str, float], str, np.ndarray]:
+    """Each model's score, the best model, and the contributions of the best as the other folds pick it."""
+
+    def measure(values: np.ndarray) -> tuple[float, np.ndarray]:
+        known = ~np.isnan(values[:, 0])
+        contributions = judge.plain_contributions(values if known.all() else average([values], fallback))
+        return float(contributions.mean()) if known.all() else judge.on(known).plain_score(values[known]), contributions
+
+    scores, by_model = zip(*in_parallel(measure, scored.values(), "Scoring the models"), strict=True)
+    contributions, arrays = np.stack(by_model), list(scored.values())
+    picks = {
+        fold: (judge.sign * contributions[:, rows].sum(axis=1)).argmax() for fold, rows in judge.fitting_rows().items()
+    }
+    picked = np.empty_like(arrays[0])
+    for fold, pick in picks.items():
+        picked[judge.folds == fold] = arrays[pick][judge.folds == fold]
+    return dict(zip(scored, scores, strict=True)), list(scored)[picks[ALL_ROWS]], measure(picked)[1]
+
+
+def _notes(competition: Competition, test: ByModel, fitted: Fitted) -> list[str]:
+    notes = []
+    lacking = np.logical_and.reduce([np.isnan(values[:, 0]) for values in test.values()]).sum()
+    if lacking:
+        notes.append(f"No model had {count(int(lacking), 'test image')}; they are answered from the class frequencies.")
+    if OOF_STACK in fitted.weights:
+        notes.append(f"The models with out-of-fold files also enter the selection together, as the {OOF_STACK}.")
+    if competition.test_prior is not None:
+        notes.append("Scores weigh the rows so that their class mix is that of `test_prior`.")
+    return notes

@@ -1,0 +1,89 @@
+"""What a model adds to a team: the score of the plain mean with it, less the score without it.
+
+The plain mean has nothing fitted, so the difference is honest on every row, and it costs one pass
+for each model where fitting the stack again would cost minutes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from teamstack_stacking.numerics import thin
+
+if TYPE_CHECKING:
+    from teamstack_stacking.result import Interval
+    from teamstack_stacking.scoring import Judge
+
+# Past either of these, the rows are sampled: the first bounds memory, the second time.
+MAX_CELLS = 8_000_000
+MAX_CELLS_OF_ALL_MODELS = 200_000_000
+# How many times longer a cell takes under a metric that sorts, or that needs the jackknife.
+COST = {"auc_macro": 10, "custom": 40}
+MIN_ROWS = 2000
+# A difference below this is rounding.
+NOTHING = 1e-9
+
+Finding = Literal["better", "worse", "unclear"]
+
+
+def finding(difference: Interval, sign: int) -> Finding:
+    """Whether the whole interval lies on one side of zero. `sign` makes better positive."""
+    low, high = sorted([sign * difference.low, sign * difference.high])
+    return "better" if low > NOTHING else "worse" if high < -NOTHING else "unclear"
+
+
+def rows_present(predictions: np.ndarray) -> np.ndarray:
+    return ~np.isnan(predictions[:, 0])
+
+
+class PlainMean:
+    """The mean of named predictions, each row over the models that have it."""
+
+    def __init__(self, judge: Judge, predictions: Mapping[str, np.ndarray]) -> None:
+        n_rows, n_classes = judge.targets.shape
+        cells = min(MAX_CELLS, MAX_CELLS_OF_ALL_MODELS // (len(predictions) * COST.get(judge.metric.kind, 1)))
+        limit = max(MIN_ROWS, cells // n_classes)
+        self.sampled = n_rows > limit
+        self._rows = thin(np.arange(n_rows), limit) if self.sampled else slice(None)
+        self.judge = judge.on(np.arange(n_rows)[self._rows]) if self.sampled else judge
+        self._predictions = predictions
+        # Double precision, so that taking a confident model out leaves the others' small values intact.
+        self._total = np.zeros(self.judge.targets.shape)
+        self._count = np.zeros(len(self._total))
+        for values in predictions.values():
+            self._include(values, self._total, self._count, np.add)
+        self.probabilities = self._divide(self._total, self._count)
+        self._contributions = self.judge.plain_contributions(self.probabilities)
+
+    def worth_of(self, names: Sequence[str]) -> Interval | None:
+        """What these models add to the others; None where there are no others."""
+        if len(names) == len(self._predictions):
+            return None
+        total, count = self._total.copy(), self._count.copy()
+        for name in names:
+            self._include(self._predictions[name], total, count, np.subtract)
+        return self.judge.interval(self._contributions - self.judge.plain_contributions(self._divide(total, count)))
+
+    def worth_of_newcomer(self, values: np.ndarray) -> Interval | None:
+        """What a model outside the mean would add, on the rows that both it and the mean have."""
+        shared = np.flatnonzero(rows_present(values)[self._rows] & (self._count > 0))
+        if not len(shared):
+            return None
+        judge = self.judge.on(shared)
+        joined = self._divide(self._total[shared] + values[self._rows][shared], self._count[shared] + 1)
+        return judge.interval(judge.plain_contributions(joined) - judge.plain_contributions(self.probabilities[shared]))
+
+    def _include(self, values: np.ndarray, total: np.ndarray, count: np.ndarray, operation: np.ufunc) -> None:
+        values = values[self._rows]
+        present = rows_present(values)
+        operation(total, values, out=total, where=True if present.all() else present[:, None])
+        operation(count, present, out=count)
+
+    def _divide(self, total: np.ndarray, count: np.ndarray) -> np.ndarray:
+        mean = np.divide(total, np.maximum(count, 1)[:, None], out=np.empty(total.shape, np.float32))
+        if not count.all():
+            mean[count == 0] = self.judge.targets.mean(axis=0)
+        return mean
