@@ -56,6 +56,22 @@ class Competition:
     def test_ids(self) -> np.ndarray:
         return self.sample.ids
 
+    @property
+    def is_yes_or_no(self) -> bool:
+        """Whether one column of probabilities says it all."""
+        return len(self.classes) == (2 if self.task.name == "multiclass" else 1)
+
+    @property
+    def positive_class(self) -> int:
+        """Whose probability a lone column holds: the class that the sample's header names, or else the last."""
+        table, headers = self.sample.table, self.sample.answer_headers
+        named = [number for number, name in enumerate(self.classes) if table.find(name) in headers]
+        return named[0] if len(named) == 1 else len(self.classes) - 1
+
+    def both_classes(self, positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
+        """The two columns of a yes-or-no task, in the order of its classes."""
+        return np.column_stack([negative, positive] if self.positive_class else [positive, negative])
+
     def ids(self, split: str) -> np.ndarray:
         if split == "test":
             return self.test_ids

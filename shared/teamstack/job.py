@@ -13,6 +13,7 @@ from teamstack.errors import DataError, Problem, UsageError, reported
 from teamstack.files import fingerprint
 from teamstack.models import read_meta
 from teamstack.parts import current_run, saved_parts
+from teamstack.progress import say
 from teamstack.settings import parse_yaml, read_yaml
 from teamstack.writer import PredictionWriter
 
@@ -33,6 +34,7 @@ class Job:
     predict: Path | None = None
     output: Path | None = None
     export: Path | None = None
+    _turns: list[object] = field(default_factory=list, repr=False)
 
     @classmethod
     def from_arguments(cls, arguments: Sequence[str] | None = None) -> "Job":
@@ -55,7 +57,9 @@ class Job:
                 job.predict, job.output, job.export = given.predict, given.output, given.export
                 return job
             asked = parse_folds(given.folds, competition)
+            turns = _take_turn(competition, given.model, asked)
             job = cls.for_training(competition, given.model, asked, given.set)
+            job._turns = turns
             if not job.folds:
                 job.writer.finish(asked[0])
             return job
@@ -96,6 +100,22 @@ class Job:
         writer = PredictionWriter(competition, f"{member}/{model}", key, settings)
         work_dir = competition.state_dir / "runs" / member / model
         return cls(competition, member, model, model_file, settings, key, writer, work_dir)
+
+
+def _take_turn(competition: Competition, model_file: Path, folds: Sequence[Fold]) -> list[object]:
+    """Wait for any other process that is training these folds. The locks hold while the list is kept."""
+    from filelock import FileLock, Timeout
+
+    folder = competition.state_dir / "locks" / model_file.absolute().parent.parent.name
+    folder.mkdir(parents=True, exist_ok=True)
+    locks = [FileLock(folder / f"{model_file.stem}.{fold}.lock", is_singleton=True) for fold in sorted(folds, key=str)]
+    for lock in locks:
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            say("Another process is training this model's fold. Waiting for it.")
+            lock.acquire()
+    return list(locks)
 
 
 def parse_folds(text: str | None, competition: Competition) -> list[Fold]:

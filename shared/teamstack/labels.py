@@ -52,7 +52,7 @@ class Labels:
 
 def read_labels(path: Path, config: CompetitionConfig, classes: Sequence[str] = (), root: Path | None = None) -> Labels:
     """Groups are read only where `root`, the workspace, is given."""
-    table = _fgvc_table(path) if path.suffix.lower() == ".json" else read_table(path)
+    table = read_label_table(path)
     known = bool(classes)  # Then this is a holdout, whose headers may differ from those of the training labels.
     foreign = known or path.suffix.lower() == ".json"
     id_header = (
@@ -69,7 +69,9 @@ def read_labels(path: Path, config: CompetitionConfig, classes: Sequence[str] = 
     return Labels(ids, targets, tuple(classes), groups, id_header, tuple(headers))
 
 
-def _fgvc_table(path: Path) -> Table:
+def read_label_table(path: Path) -> Table:
+    if path.suffix.lower() != ".json":
+        return read_table(path)
     labels = read_fgvc(path).labels
     if not labels:
         raise DataError(Problem(path, "there are no annotations", "Name a file that has labels."))

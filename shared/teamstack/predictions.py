@@ -11,7 +11,6 @@ from teamstack.competition import Competition
 from teamstack.errors import DataError, Problem, count, some, suggestion
 from teamstack.files import atomic_path
 from teamstack.folds import FOLDS_FILE, read_fold_numbers
-from teamstack.submission import positive_class
 from teamstack.tables import Table, plain_name, read_table
 
 SCHEMA_VERSION = 1
@@ -45,7 +44,7 @@ def check_table(competition: Competition, table: Table, kind: str) -> tuple[Pred
     index, problems = competition.index(kind), list[Problem]()
     id_column = table.id_column("id", competition.train.id_header, competition.sample.id_header)
     fold_column, missing_column = table.find("fold"), table.find("missing")
-    lacking = _read_missing(table, missing_column, problems)
+    lacking = read_missing(table, missing_column, problems)
     values = _read_values(competition, table, {id_column, fold_column, missing_column}, lacking, problems)
 
     places = index.locate(table, id_column)
@@ -54,7 +53,7 @@ def check_table(competition: Competition, table: Table, kind: str) -> tuple[Pred
         # Whole folds that are absent have not been trained yet; that is no fault.
         seen = np.bincount(competition.folds[places[places >= 0]], minlength=competition.n_folds) > 0
         folds_done, wanted = np.flatnonzero(seen).tolist(), seen[competition.folds]
-        problems += _fold_problems(competition, table, fold_column, places)
+        problems += fold_problems(competition, table, fold_column, places)
     problems += index.problems(table, id_column, places, wanted)
     if problems:
         raise DataError(*problems)
@@ -68,7 +67,7 @@ def check_table(competition: Competition, table: Table, kind: str) -> tuple[Pred
     return Predictions(values, lacking, table.file), folds_done
 
 
-def _read_missing(table: Table, column: str | None, problems: list[Problem]) -> np.ndarray:
+def read_missing(table: Table, column: str | None, problems: list[Problem]) -> np.ndarray:
     if column is None:
         return np.zeros(len(table), dtype=bool)
     flags = table.numbers(column, np.float32)
@@ -88,14 +87,10 @@ def _class_columns(competition: Competition, table: Table, others: set[str | Non
     columns = [None if found != name and found in taken else found for name, found in zip(wanted, columns, strict=True)]
     if len({plain_name(name) for name in wanted}) < len(wanted):
         columns = [found if found == name else None for name, found in zip(wanted, columns, strict=True)]
-    if _yes_or_no(competition) and not any(columns):
+    if competition.is_yes_or_no and not any(columns):
         lone = table.find(*competition.sample.answer_headers[:1], *competition.train.label_headers[:1])
-        columns[positive_class(competition)] = lone
+        columns[competition.positive_class] = lone
     return columns
-
-
-def _yes_or_no(competition: Competition) -> bool:
-    return len(competition.classes) == (2 if competition.task.name == "multiclass" else 1)
 
 
 def _read_values(
@@ -104,7 +99,7 @@ def _read_values(
     columns = _class_columns(competition, table, others)
     present = [name for name in columns if name]
     absent = [name for name, found in zip(competition.classes, columns, strict=True) if not found]
-    complement = _yes_or_no(competition) and len(present) == len(absent) == 1
+    complement = competition.is_yes_or_no and len(present) == len(absent) == 1
     known = others | set(present)
     unknown = [name for name in table.names if name not in known]
     if absent and not complement:
@@ -174,7 +169,10 @@ def value_faults(values: np.ndarray, missing: np.ndarray, sums_to_one: bool) -> 
     return faults
 
 
-def _fold_problems(competition: Competition, table: Table, column: str | None, places: np.ndarray) -> list[Problem]:
+def fold_problems(
+    competition: Competition, table: Table, column: str | None, places: np.ndarray, any_numbering: bool = False
+) -> list[Problem]:
+    """With `any_numbering`, the team's split under other numbers passes."""
     if column is None:
         return [table.problem("there is no column 'fold'", "Add the number of the fold that each row was held out in.")]
     try:
@@ -193,7 +191,8 @@ def _fold_problems(competition: Competition, table: Table, column: str | None, p
     )
     pairs = np.unique(stated[known] * 1000 + team[known])
     if len(pairs) == len(np.unique(stated[known])) == len(np.unique(team[known])):
-        return [table.problem(message, "The split is the same: number its folds as the team does, from 0.", row)]
+        remedy = "The split is the same: number its folds as the team does, from 0."
+        return [] if any_numbering else [table.problem(message, remedy, row)]
     remedy = "Retrain on the team's folds. Editing the column would only hide a leak into the stack."
     return [table.problem(message, remedy, row)]
 

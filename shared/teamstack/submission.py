@@ -47,21 +47,14 @@ def answer_columns(competition: "Competition") -> dict[str, int] | None:
     if len(headers) == 1:
         if len(classes) > 1 and competition.metric.takes != "probabilities":
             return None
-        if len(classes) == 1 or (len(classes) == 2 and competition.task.name == "multiclass"):
-            return {headers[0]: positive_class(competition)}
+        if competition.is_yes_or_no:
+            return {headers[0]: competition.positive_class}
     for start in range(len(headers[0])):  # `class_0, class_1` are the classes 0 and 1.
         found = {sample.table.find(headers[0][:start] + name): number for number, name in enumerate(classes)}
         if found.keys() == set(headers):
             return {header: found[header] for header in headers}
     message = f"the columns {some(headers)} do not match the classes {some(classes)}"
     raise sample.table.error(message, "Check `metric`, `label_columns` and `classes` in competition.yaml.")
-
-
-def positive_class(competition: "Competition") -> int:
-    """Whose probability a lone column holds: the class that the sample's header names, or else the last."""
-    table, classes = competition.sample.table, competition.classes
-    named = [number for number, name in enumerate(classes) if table.find(name) in competition.sample.answer_headers]
-    return named[0] if len(named) == 1 else len(classes) - 1
 
 
 def answer_names(competition: "Competition", answer: np.ndarray) -> list[str]:
@@ -161,6 +154,6 @@ def _read_truth(competition: "Competition", path: Path) -> tuple[np.ndarray, np.
     if len(competition.classes) == 2 and len(headers) == 1 and answer_columns(competition):
         cells = set(table.text(headers[0]))
         if cells <= {"0", "1"} and not cells <= set(competition.classes):  # The truth as the submission would say it.
-            positive = table.numbers(headers[0]) == 1
-            return ids, (positive[:, None] == (np.arange(2) == positive_class(competition))).astype(np.uint8)
+            positive = table.numbers(headers[0]).astype(np.uint8)
+            return ids, competition.both_classes(positive, 1 - positive)
     return ids, read_targets(table, headers, competition.task.name, competition.classes)[0]

@@ -87,6 +87,10 @@ class Table:
         except pa.ArrowException:
             return np.array([_number(cell or "") for cell in cells.to_pylist()], dtype=dtype)
 
+    def take(self, indices: np.ndarray) -> "Table":
+        chosen = from_numpy(indices)
+        return Table(self.file, {name: cells.take(chosen) for name, cells in self.columns.items()}, self.rows[indices])
+
     def cell(self, name: str, index: int) -> str:
         value = self.columns[name][int(index)].as_py()
         return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)[:80]

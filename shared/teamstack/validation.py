@@ -58,7 +58,7 @@ def input_files(competition: Competition) -> list[Path]:
     return [path for path in files if path.is_file()]
 
 
-def check_team(competition: Competition, paths: Sequence[Path] | None = None) -> Team:
+def check_team(competition: Competition, paths: Sequence[Path] | None = None, audited: bool = True) -> Team:
     """Check every model, or those at or under `paths`. A fault in the competition's own files is raised instead."""
     team, folders = Team(), model_folders(competition)
     if paths:

@@ -175,10 +175,8 @@ class PredictionWriter:
                 raise UsageError(f"the ids given for `{kind}` are not the {len(rows):,} expected ones: see {odd}.")
             rows = np.array([places[name] for name in named])
         values = np.array(given, dtype=np.float32)
-        if values.shape in ((len(rows),), (len(rows), 1)) and n_classes <= (
-            2 if competition.task.name == "multiclass" else 1
-        ):
-            values = np.column_stack([1 - values, values])[:, -n_classes:]
+        if values.shape in ((len(rows),), (len(rows), 1)) and competition.is_yes_or_no:
+            values = competition.both_classes(values, 1 - values) if n_classes == 2 else values.reshape(-1, 1)
         lacking = np.zeros(len(rows), dtype=bool) if missing is None else np.asarray(missing, dtype=bool)
         if values.shape != (len(rows), n_classes) or lacking.shape != (len(rows),):
             raise UsageError(
@@ -186,9 +184,8 @@ class PredictionWriter:
             )
         faults = value_faults(values, lacking, sums_to_one=competition.task.name == "multiclass")
         if faults:
-            raise DataError(
-                *(Problem(f"{self.name}, `{kind}` at id {all_ids[rows[row]]!r}", *words) for row, _, *words in faults)  # type: ignore[arg-type]
-            )
+            places_named = [f"{self.name}, `{kind}` at id {all_ids[rows[fault[0]]]!r}" for fault in faults]
+            raise DataError(*(Problem(place, *fault[2:]) for place, fault in zip(places_named, faults, strict=True)))
         whole = Predictions(np.full((len(all_ids), n_classes), np.nan, np.float32), np.ones(len(all_ids), bool), file)
         whole.values[rows[~lacking]], whole.missing[rows] = values[~lacking], lacking
         return whole

@@ -12,6 +12,7 @@ def command(
     paths: Annotated[
         list[Path] | None, typer.Argument(help="Files, folders or MEMBER/MODEL names. Default: every model.")
     ] = None,
+    staged: Annotated[bool, typer.Option("--staged", help="Check what git is about to commit.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check prediction files, and list every problem with its remedy."""
@@ -20,10 +21,11 @@ def command(
     from teamstack.competition import load
     from teamstack.errors import DataError, count, shown
     from teamstack.validation import Team, check_team
+    from teamstack_cli.setup.staged import check_staged
 
     competition = load()
     try:
-        team = check_team(competition, paths)
+        team = check_staged(competition) if staged else check_team(competition, paths)
     except DataError as error:
         if not error.problems:
             raise

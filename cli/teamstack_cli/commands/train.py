@@ -1,0 +1,77 @@
+"""`teamstack train`."""
+
+from typing import Annotated
+
+import typer
+
+from teamstack_cli.output import AsJson, print_table
+
+
+def command(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[MEMBER[/MODEL]]...", show_default=False)] = None,
+    everyone: Annotated[bool, typer.Option("--all", help="Every member that suits the task.")] = False,
+    folds: Annotated[
+        str | None,
+        typer.Option(help="Such as 0,1,2, or holdout. Default: all, or holdout where there is one and no fold file."),
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a model's setting.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Train again from the start, even if done.")] = False,
+    jobs: Annotated[int, typer.Option(min=1, help="Jobs at a time on each GPU, or on the CPU.")] = 1,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster whose scheduler is there.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train what is missing, resuming where it stopped. With no name, list the choices."""
+    from dataclasses import asdict
+
+    from teamstack.competition import load
+    from teamstack.errors import DataError, UsageError
+    from teamstack.progress import say
+    from teamstack_cli.members import Member, ModelRef, find_models, trainable_folders
+    from teamstack_cli.runner.plan import Request, plan_model
+    from teamstack_cli.runner.pools import cluster_pool, local_pool
+    from teamstack_cli.runner.training import train_models
+
+    if names and everyone:
+        raise UsageError("give names or --all, not both.")
+    competition = load()
+    task = competition.task.name
+    request = Request(folds, overrides or (), force, named=not everyone)
+    unreadable = False
+    if names:
+        models = list({model.name: model for name in names for model in find_models(competition, name)}.values())
+        for model in models:
+            if not model.member.suits(task):
+                raise UsageError(f"{model.member.name} is not for {task} tasks; see `tasks` in its member.yaml.")
+    else:
+        models = []
+        for folder in trainable_folders(competition.root / "members"):
+            try:
+                member = Member.at(folder)
+            except DataError as error:
+                say(f"error: {error}")
+                unreadable = True
+            else:
+                models += member.models() if member.suits(task) else []
+    if not models:
+        raise UsageError(f"no member has a model for {task} tasks. Start one with `teamstack new NAME`.")
+
+    def state(model: ModelRef) -> str:
+        try:
+            return plan_model(competition, model, request).state
+        except DataError as error:
+            return f"not ready: {error.problems[0].message if error.problems else error}"
+
+    if not names and not everyone:
+        print_table([{"model": model.name, "state": state(model)} for model in models], as_json)
+        say("Train with `teamstack train MEMBER[/MODEL]`, or `teamstack train --all`.")
+        return
+    with cluster_pool(scheduler) if scheduler else local_pool(jobs) as pool:
+        results = train_models(competition, models, request, pool)
+    print_table(
+        [{key: value for key, value in asdict(row).items() if as_json or key != "failed"} for row in results], as_json
+    )
+    raise typer.Exit(1 if unreadable or any(result.failed for result in results) else 0)

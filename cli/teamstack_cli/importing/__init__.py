@@ -1,0 +1,1 @@
+"""Turns predictions saved another way into the schema."""

@@ -1,0 +1,161 @@
+"""Finds which of a foreign file's columns holds each class's prediction, and on what scale."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from teamstack.competition import Competition
+from teamstack.errors import UsageError, shown, some
+from teamstack.predictions import RANGE_TOLERANCE, read_matrix
+from teamstack.tables import Table, plain_name
+
+SCALES = ("probabilities", "logits", "log", "percent")
+CLASS = "{class}"
+
+_TRUTH_WORDS = re.compile(r"\b(true|truth|gt|actual|ytrue)\b")
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """`columns` follow the competition's classes, but for a yes-or-no task, which may have just one."""
+
+    columns: list[str]
+    description: str
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The file's rows whose labels are known, and those labels."""
+
+    rows: np.ndarray
+    targets: np.ndarray
+
+
+def map_columns(
+    competition: Competition, table: Table, free: list[str], evidence: Evidence, pattern: str | None, order: str | None
+) -> Mapping:
+    """`free` are the columns that are not the id, the fold or `missing`."""
+    classes = competition.classes
+    named = {} if order else _families(table, free, classes)
+    numbered = _numbered_families(free, len(classes))
+    lone = {name: [name] for name in free} if competition.is_yes_or_no else {}
+    for families in (named, numbered, lone):
+        usable = {
+            key: columns for key, columns in families.items() if _may_be_predictions(table, key, columns, pattern)
+        }
+        if len(usable) > 1:
+            choices = " or ".join(f"--columns '{key}'" for key in usable)
+            raise UsageError(f"{shown(table.file)} has several sets of predictions. Choose one: {choices}.")
+        for key, columns in usable.items():
+            values = read_matrix(table, columns)[evidence.rows]
+            if len(values) and np.array_equal(values, evidence.targets[:, -len(columns) :]):
+                raise table.error(f"the columns {key!r} are the true labels", "Name the predictions with --columns.")
+            if families is not numbered:
+                return Mapping(columns, key)
+            return Mapping(_in_class_order(competition, table, columns, values, evidence, order), f"{key}, by position")
+    hint = "Columns of only 0 and 1 are taken for true labels. " if named else ""
+    raise UsageError(
+        f"found no predictions for the classes {some(classes)} among the columns of {shown(table.file)}: "
+        f"{some(free, 6)}. {hint}Name them by a pattern, such as --columns 'pred_{CLASS}'."
+    )
+
+
+def _families(table: Table, free: list[str], classes: tuple[str, ...]) -> dict[str, list[str]]:
+    """Each way of writing a class's name, such as `pred_{class}`, under which every class has a column."""
+    longest = max(classes, key=len)
+    loosely = re.compile(
+        r"[\W_]*".join(map(re.escape, plain_name(longest).split())) or re.escape(longest), re.IGNORECASE
+    )
+    patterns = {name[: hit.start()] + CLASS + name[hit.end() :] for name in free for hit in loosely.finditer(name)}
+    patterns |= {name.replace(longest, CLASS, 1) for name in free if longest in name}
+    families, usable = dict[str, list[str]](), set(free)
+    for pattern in sorted(patterns, key=lambda pattern: (len(pattern), pattern)):
+        found = [table.find(pattern.replace(CLASS, name)) for name in classes]
+        columns = [name for name in found if name in usable]
+        if len(set(columns)) == len(classes) and columns not in families.values():
+            families[pattern] = columns
+    # An array's columns have numbers but no names, and numbers that happen to be classes say nothing.
+    return {} if table.file.suffix.lower() == ".npy" else families
+
+
+def _numbered_families(free: list[str], n_classes: int) -> dict[str, list[str]]:
+    families: dict[str, dict[int, str]] = {}
+    for name in free:
+        if match := re.fullmatch(r"(\D*)(\d{1,6})(\D*)", name):
+            families.setdefault(match[1] + CLASS + match[3], {})[int(match[2])] = name
+    return {
+        key: [found[number] for number in sorted(found)]
+        for key, found in families.items()
+        if len(found) == n_classes > 1
+    }
+
+
+def _may_be_predictions(table: Table, key: str, columns: list[str], pattern: str | None) -> bool:
+    if pattern:
+        return key == pattern
+    values = read_matrix(table, columns)
+    numbers = values[~np.isnan(values)]
+    return not _TRUTH_WORDS.search(plain_name(key)) and bool((numbers != np.rint(numbers)).any())
+
+
+def _in_class_order(
+    competition: Competition,
+    table: Table,
+    columns: list[str],
+    values: np.ndarray,
+    evidence: Evidence,
+    order: str | None,
+) -> list[str]:
+    classes = competition.classes
+    if order is None and _labels_confirm_order(values, evidence.targets):
+        return columns
+    if order is None:
+        raise UsageError(
+            f"the columns of {shown(table.file)} have numbers, not names, and the labels do not confirm that they "
+            f"follow the team's order ({some(classes)}). Give their order as --classes A,B,C, or as --classes team."
+        )
+    given = list(classes) if order == "team" else [name.strip() for name in order.split(",")]
+    if sorted(given) != sorted(classes):
+        raise UsageError(
+            f"--classes must name each class once; see {some(sorted(set(given) ^ set(classes)) or given)}."
+        )
+    by_class = dict(zip(given, columns, strict=True))
+    return [by_class[name] for name in classes]
+
+
+def _labels_confirm_order(values: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether no other pairing of columns with classes agrees better with the labels."""
+    from scipy.optimize import linear_sum_assignment
+
+    usable = np.isfinite(values).all(axis=1)
+    if usable.sum() < 2 * values.shape[1]:
+        return False
+    scores, truth = (
+        (part - part.mean(axis=0)) / (part.std(axis=0) + 1e-12) for part in (values[usable], targets[usable])
+    )
+    correlation = scores.T @ truth / usable.sum()
+    best = correlation[linear_sum_assignment(correlation, maximize=True)].sum()
+    return bool(np.trace(correlation) >= best - 1e-6 and np.diag(correlation).mean() > 3 / np.sqrt(usable.sum()))
+
+
+def to_probabilities(
+    competition: Competition, table: Table, values: np.ndarray, scale: str | None
+) -> tuple[np.ndarray, str]:
+    """The values as probabilities for every class, and the scale that they were on."""
+    numbers = values[~np.isnan(values)]
+    low, high = numbers.min(initial=np.inf), numbers.max(initial=-np.inf)
+    exclusive = competition.task.name == "multiclass" and values.shape[1] > 1
+    if scale is None and low >= -RANGE_TOLERANCE and high <= 1 + RANGE_TOLERANCE:
+        scale = "probabilities"
+    elif scale is None and low < -0.5 and (high > 0 or exclusive):
+        scale = "logits"
+    elif scale is None:
+        raise UsageError(
+            f"the values in {shown(table.file)} run from {low:.4g} to {high:.4g}. Say what they are with --scale: "
+            f"{', '.join(SCALES)}."
+        )
+    values = np.exp(values) if scale == "log" else values / 100 if scale == "percent" else values
+    if values.shape[1] < len(competition.classes):
+        values = competition.both_classes(values, np.zeros_like(values) if scale == "logits" else 1 - values)
+    return competition.task.link(values) if scale == "logits" else values, scale

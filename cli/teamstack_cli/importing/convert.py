@@ -1,0 +1,170 @@
+"""Puts foreign files together as one model: which split each is of, which folds, and what is still lacking."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from teamstack.competition import Competition
+from teamstack.errors import DataError, Problem, UsageError, count, shown, some
+from teamstack.models import Model
+from teamstack.predictions import Predictions, fold_problems, read_matrix, read_missing, value_faults
+from teamstack_cli.importing.columns import Evidence, map_columns, to_probabilities
+from teamstack_cli.importing.sources import Source, splits_of
+
+_KIND_WORDS = {"oof": "oof|train|fold", "test": "test|sub", "holdout": "hold_?out|val"}
+
+
+@dataclass(frozen=True)
+class Options:
+    columns: str | None = None
+    classes: str | None = None
+    scale: str | None = None
+    team_folds: bool = False
+    allow_missing: bool = False
+
+
+@dataclass
+class Piece:
+    """The rows of one file that belong to one split."""
+
+    source: Source
+    kind: str
+    rows: np.ndarray
+    places: np.ndarray
+    values: np.ndarray = field(default_factory=lambda: np.empty(0))
+    shown: dict[str, Any] = field(default_factory=dict)
+
+
+def read_pieces(competition: Competition, sources: list[Source], options: Options) -> list[Piece]:
+    split_up = [_split_rows(competition, source) for source in sources]
+    # Files with labels go first: they can confirm an order of columns that the others then share.
+    split_up.sort(key=lambda pieces: all(piece.kind == "test" for piece in pieces))
+    order = options.classes
+    for pieces in split_up:
+        source, table = pieces[0].source, pieces[0].source.table
+        missing_column = table.find("missing")
+        free = [name for name in table.names if name not in (source.id_column, source.fold_column, missing_column)]
+        mapping = map_columns(competition, table, free, _evidence(competition, pieces), options.columns, order)
+        if mapping.description.endswith("by position"):
+            order = order or "team"
+        problems = list[Problem]()
+        lacking = read_missing(table, missing_column, problems)
+        raw = read_matrix(table, mapping.columns)
+        raw[lacking] = np.nan
+        values, scale = to_probabilities(competition, table, raw, options.scale)
+        faults = value_faults(values, lacking, sums_to_one=competition.task.name == "multiclass")
+        if problems := problems + [table.problem(message, remedy, row) for row, _, message, remedy in faults]:
+            raise DataError(*problems)
+        values[lacking] = np.nan
+        for piece in pieces:
+            piece.values = values[piece.rows]
+            piece.shown = {"file": shown(table.file), "taken_as": piece.kind, "rows": len(piece.rows)}
+            piece.shown |= {"ids": source.id_column, "columns": mapping.description, "scale": scale}
+            piece.shown["ignored"] = some([name for name in free if name not in mapping.columns], 2)
+    return [piece for pieces in split_up for piece in pieces]
+
+
+def _split_rows(competition: Competition, source: Source) -> list[Piece]:
+    table, kinds = source.table, [source.stated_kind] if source.stated_kind else splits_of(competition)
+    places = {kind: competition.index(kind).locate(table, source.id_column) for kind in kinds}
+    holding_all = [kind for kind in kinds if (places[kind] >= 0).all()]
+    if len(holding_all) > 1:  # The ids restart in each split.
+        holding_all = _settle(competition, source, holding_all)
+    times = np.sum([places[kind] >= 0 for kind in holding_all or kinds], axis=0)
+    if (times != 1).any():
+        likeliest = max(kinds, key=lambda kind: (places[kind] >= 0).sum())
+        index = competition.index(likeliest)
+        raise DataError(*index.problems(table, source.id_column, places[likeliest])[:1])
+    pieces = []
+    for kind in holding_all or kinds:
+        if len(rows := np.flatnonzero(places[kind] >= 0)):
+            pieces.append(Piece(source, kind, rows, places[kind][rows]))
+    return pieces
+
+
+def _settle(competition: Competition, source: Source, kinds: list[str]) -> list[str]:
+    stem = source.table.file.stem.lower()
+    by_size = [kind for kind in kinds if len(competition.ids(kind)) == len(source.table)]
+    by_name = [kind for kind in kinds if re.search(_KIND_WORDS[kind], stem)]
+    if len(by_name) > 1:  # `test_fold0` is a test file.
+        by_name = [kind for kind in by_name if kind != "oof" or "oof" in stem]
+    for settled in (
+        [kind for kind in by_name if kind in by_size],
+        [] if by_size else by_name,
+        [] if by_name else by_size,
+    ):
+        if len(settled) == 1:
+            return settled
+    flags = " or ".join(f"--{kind}" for kind in kinds)
+    raise UsageError(f"the ids in {shown(source.table.file)} fit more than one split. Put {flags} before the file.")
+
+
+def _evidence(competition: Competition, pieces: list[Piece]) -> Evidence:
+    for piece in pieces:
+        if labels := {"oof": competition.train, "holdout": competition.holdout}.get(piece.kind):
+            return Evidence(piece.rows, labels.targets[piece.places])
+    return Evidence(np.arange(0), np.empty((0, len(competition.classes))))
+
+
+def join_pieces(competition: Competition, model: Model, pieces: list[Piece], options: Options) -> None:
+    """Fill in the model. Several predictions for one test or holdout id are those of the folds, and are averaged."""
+    problems = []
+    for kind in dict.fromkeys(piece.kind for piece in pieces):
+        own, ids = [piece for piece in pieces if piece.kind == kind], competition.ids(kind)
+        sums = np.zeros((len(ids), len(competition.classes)), dtype=np.float32)
+        given, usable = np.zeros(len(ids), dtype=int), np.zeros(len(ids), dtype=np.float32)
+        for piece in own:
+            had = ~np.isnan(piece.values[:, 0])
+            np.add.at(sums, piece.places[had], piece.values[had])
+            usable += np.bincount(piece.places[had], minlength=len(ids))
+            given += np.bincount(piece.places, minlength=len(ids))
+            problems += _repeats(piece, ids, given if kind == "oof" else None)
+        wanted = np.ones(len(ids), dtype=bool)
+        if kind == "oof":
+            problems += [problem for piece in own for problem in _fold_problems(competition, piece, len(own), options)]
+            model.folds_done = np.unique(competition.folds[given > 0]).tolist()
+            wanted = np.isin(competition.folds, model.folds_done)
+        absent = ids[wanted & (given == 0)].tolist()
+        if absent and not options.allow_missing:
+            message = f"{count(len(absent), competition.index(kind).what + ' id')} missing: {some(absent)}"
+            remedy = "Add the other files, or pass --allow-missing to mark those rows as missing."
+            problems.append(Problem(own[0].source.table.file, message, remedy))
+        values = sums / np.where(usable > 0, usable, np.float32(np.nan))[:, None]
+        setattr(model, kind, Predictions(values, usable == 0, Path(kind)))
+    if problems:
+        raise DataError(*problems)
+
+
+def _repeats(piece: Piece, ids: np.ndarray, so_far: np.ndarray | None) -> list[Problem]:
+    if so_far is None and piece.source.fold_column:
+        return []  # One row for each id and fold.
+    times = np.bincount(piece.places, minlength=len(ids)) if so_far is None else so_far
+    again = np.flatnonzero(times[piece.places] > 1)
+    if not len(again):
+        return []
+    message = f"ids repeated: {some(list(dict.fromkeys(ids[piece.places[again]])))}"
+    remedy = "Keep one row for each id: for a training id, that of the fold in which it was held out."
+    return [piece.source.table.problem(message, remedy, piece.rows[again[-1]])]
+
+
+def _fold_problems(competition: Competition, piece: Piece, n_files: int, options: Options) -> list[Problem]:
+    table, column = piece.source.table, piece.source.fold_column
+    if options.team_folds:
+        return []
+    if column:
+        return fold_problems(competition, table.take(piece.rows), column, piece.places, any_numbering=True)
+    spanned = len(np.unique(competition.folds[piece.places]))
+    if spanned == 1:
+        return []
+    if n_files > 1 or len(piece.rows) < 0.9 * len(competition.train):
+        message = f"its {len(piece.rows):,} ids lie in {spanned} of the team's folds, so it is not one of those folds"
+        remedy = (
+            "Retrain on the team's folds, or have the team adopt this model's with `teamstack folds --adopt`. "
+            "If each row was in fact held out in its team fold, pass --assume-team-folds."
+        )
+        return [table.problem(message, remedy)]
+    remedy = "If each row was predicted by a model that left out its team fold, pass --assume-team-folds."
+    return [table.problem("nothing says which folds were held out", remedy)]

@@ -1,0 +1,125 @@
+"""Reads one foreign file, a table or an array with a list of ids, into ids and a column for each class."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from teamstack.adopt import FOLD_HEADERS
+from teamstack.arrow import from_numpy
+from teamstack.competition import Competition
+from teamstack.errors import DataError, Problem, UsageError, shown
+from teamstack.files import check_readable, read_text
+from teamstack.image_paths import image_stem
+from teamstack.tables import MOST_BYTES, Table, read_table
+
+ID = "id"
+_MOST_LIST_BYTES = 2**30
+
+
+@dataclass
+class Source:
+    """`table` has its ids, as the competition writes them, under `id_column`."""
+
+    table: Table
+    id_column: str
+    fold_column: str | None
+    stated_kind: str | None
+
+
+def splits_of(competition: Competition) -> list[str]:
+    return ["oof", "test", *(["holdout"] if competition.holdout else [])]
+
+
+def is_id_list(path: Path) -> bool:
+    return path.suffix.lower() == ".txt" or bool(re.search(r"(^|[\W_])ids?($|[\W_])", path.stem.lower()))
+
+
+def read_source(
+    competition: Competition, path: Path, kind: str | None, id_lists: list[Path], id_column: str | None
+) -> Source:
+    """An array takes the first of `id_lists` off the list, or else the list that lies beside it."""
+    if path.suffix.lower() == ".npy":
+        table = _array_table(path, id_lists.pop(0) if id_lists else _list_beside(path))
+        id_column = ID
+    else:
+        table = read_table(path)
+        names = competition.train.id_header, competition.sample.id_header, ID
+        id_column = table.require(id_column) if id_column else table.find(*names) or _likeliest_ids(competition, table)
+    table.columns[id_column] = from_numpy(np.array(_team_spelling(competition, table.text(id_column)), dtype=object))
+    return Source(table, id_column, table.find(*FOLD_HEADERS), kind)
+
+
+def _known_ids(competition: Competition) -> set[str]:
+    return {name for split in splits_of(competition) for name in competition.ids(split)}
+
+
+def _bare(name: str) -> str:
+    return image_stem(name.replace("\\", "/").rpartition("/")[2])
+
+
+def _likeliest_ids(competition: Competition, table: Table) -> str:
+    """The column whose first cells are the competition's ids. A count of the rows comes last."""
+    known = set(map(_bare, _known_ids(competition)))
+    candidates = [name for name in (*table.names, "") if name in table.columns]
+    heads = {name: {_bare(table.cell(name, row)) for row in range(min(len(table), 20))} for name in candidates}
+    return max(candidates, key=lambda name: len(heads[name] & known))
+
+
+def _team_spelling(competition: Competition, ids: Sequence[str]) -> Sequence[str]:
+    """`train/7.jpg` is the id `7`, and `7` the id `7.jpg`, where nothing else could be meant."""
+    known = _known_ids(competition)
+    if known.issuperset(ids):
+        return ids
+    by_bare = {_bare(name): name for name in known}
+    return (
+        [name if name in known else by_bare.get(_bare(name), name) for name in ids]
+        if len(by_bare) == len(known)
+        else ids
+    )
+
+
+def _load(path: Path) -> np.ndarray:
+    check_readable(path, MOST_BYTES)
+    try:
+        # Mapped, so that a header which promises more than the file holds is refused before any memory is taken.
+        return np.lib.format.open_memmap(path, mode="r")
+    except Exception as error:  # numpy's parser of headers lets several kinds through.
+        remedy = "Save an array of numbers, or of `str` for ids, with numpy.save. Pickled objects are never read."
+        raise DataError(Problem(path, f"this is no plain .npy array ({error})", remedy)) from None
+
+
+def _list_beside(array: Path) -> Path:
+    lists = [path for path in sorted(array.parent.iterdir()) if path != array and is_id_list(path)]
+    words = set(re.split(r"[\W_]+", array.stem.lower())) - {"pred", "preds", "predictions", "probs", "logits"}
+    matching = [path for path in lists if set(re.split(r"[\W_]+", path.stem.lower())) - {"id", "ids"} == words]
+    if len(matching) != 1:
+        raise UsageError(f"{shown(array)} has no ids. Give --ids FILE once for each array, in the arrays' order.")
+    return matching[0]
+
+
+def _array_table(path: Path, id_list: Path) -> Table:
+    values = _load(path)
+    if values.ndim not in (1, 2) or values.dtype.kind not in "fiub" or not values.size:
+        message = f"expected numbers of shape (rows, classes), got {values.dtype} of shape {values.shape}"
+        raise DataError(Problem(path, message, "Save one array for each fold or view."))
+    ids = _read_id_list(id_list, len(values))
+    if len(ids) != len(values):
+        message = f"the array has {len(values):,} rows and {shown(id_list)} has {len(ids):,} ids"
+        raise DataError(Problem(path, message, "Give --ids FILE once for each array, in the arrays' order."))
+    by_column = np.array(values.reshape(len(values), -1).T, dtype=np.float32, order="C")
+    columns = {f"column {number}": from_numpy(column) for number, column in enumerate(by_column)}
+    return Table(path, {ID: from_numpy(np.array(ids, dtype=object))} | columns, np.arange(len(ids)) + 1)
+
+
+def _read_id_list(path: Path, expected: int) -> list[str]:
+    if path.suffix.lower() == ".npy":
+        return _load(path).ravel().astype(str).tolist()
+    if path.suffix.lower() != ".parquet":
+        lines = [line.strip().strip('"') for line in read_text(path, _MOST_LIST_BYTES).splitlines() if line.strip()]
+        if len(lines) == expected and not re.search(r"[,;\t]|^(image.?)?(id|name)$", lines[0].lower()):
+            return lines  # There is no header.
+    table = read_table(path)
+    return table.text(table.id_column(ID))

@@ -1,0 +1,100 @@
+"""Members and their models, as the command line sees them: folders, settings and a command to run."""
+
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from teamstack.competition import Competition
+from teamstack.errors import UsageError, suggestion
+from teamstack.models import visible
+from teamstack.settings import OneOrMore, Settings, parse_settings, read_yaml
+
+MEMBER_FILE = "member.yaml"
+
+
+class MemberConfig(Settings):
+    """The keys of `member.yaml`. `init` copies an example for its `presets`, or always if that list is empty."""
+
+    command: list[str] | None = None
+    tasks: OneOrMore[Literal["multilabel", "multiclass"]] = Field(default_factory=list)
+    presets: list[str] | None = None
+    after: OneOrMore[str] = Field(default_factory=list)
+    folds: Literal["holdout"] | None = None
+    fold_jobs: bool | None = None
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _words(cls, command: object) -> object:
+        return shlex.split(command) if isinstance(command, str) else command
+
+
+@dataclass(frozen=True)
+class Member:
+    folder: Path
+    config: MemberConfig
+
+    @classmethod
+    def at(cls, folder: Path) -> "Member":
+        path = folder / MEMBER_FILE
+        return cls(folder, parse_settings(MemberConfig, read_yaml(path) if path.exists() else {}, path))
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    def suits(self, task: str) -> bool:
+        return not self.config.tasks or task in self.config.tasks
+
+    def models(self) -> list["ModelRef"]:
+        return [ModelRef(self, file) for file in visible(self.folder / "models") if file.suffix in (".yaml", ".yml")]
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    member: Member
+    file: Path
+
+    @property
+    def name(self) -> str:
+        return f"{self.member.name}/{self.file.stem}"
+
+    def command(self, *arguments: str | Path) -> list[str]:
+        """To be run in the workspace's root. A word of `command:` that names a file of the member's stands for it."""
+        folder = self.member.folder
+        words = self.member.config.command
+        if words:
+            start = [str(folder / word) if (folder / word).is_file() else word for word in words]
+        else:
+            start = [sys.executable, str(folder / "train.py")]
+        return [*start, "--model", str(self.file), *map(str, arguments)]
+
+
+def trainable_folders(members: Path) -> list[Path]:
+    """A member that only hands in files has nothing to run."""
+    return [folder for folder in visible(members) if (folder / "train.py").exists() or (folder / MEMBER_FILE).exists()]
+
+
+def find_models(competition: Competition, name: str) -> list[ModelRef]:
+    """The models that `MEMBER` or `MEMBER/MODEL` stands for."""
+    member, _, model = name.strip("/").removeprefix("members/").partition("/")
+    folders = {folder.name: folder for folder in trainable_folders(competition.root / "members")}
+    if member not in folders:
+        hint = suggestion(member, folders)
+        raise UsageError(f"there is no members/{member}/train.py. {hint}`teamstack train` lists the choices.")
+    models = Member.at(folders[member]).models()
+    chosen = [each for each in models if not model or each.file.stem == Path(model).name.removesuffix(".yaml")]
+    if not chosen:
+        hint = suggestion(model, [each.file.stem for each in models])
+        raise UsageError(f"there is no members/{member}/models/{model or 'MODEL'}.yaml. {hint}".strip())
+    return chosen
+
+
+def find_model(competition: Competition, name: str) -> ModelRef:
+    models = find_models(competition, name)
+    if len(models) > 1:
+        raise UsageError(f"name one model: {', '.join(model.name for model in models)}.")
+    return models[0]

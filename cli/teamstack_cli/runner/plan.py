@@ -1,0 +1,100 @@
+"""Decides what is left to train, and in which order."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+from teamstack.competition import HOLDOUT, Competition, Fold
+from teamstack.errors import DataError, UsageError
+from teamstack.folds import FOLDS_FILE
+from teamstack.job import Job, parse_folds
+from teamstack.models import model_folder, read_meta
+from teamstack.validation import check_team
+from teamstack_cli.members import ModelRef
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. `named` is false under --all, which leaves teammates' finished models alone."""
+
+    folds: str | None = None
+    overrides: Sequence[str] = ()
+    force: bool = False
+    named: bool = True
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: ModelRef
+    asked: list[Fold]
+    folds: list[Fold]
+    state: str
+
+
+def plan_model(competition: Competition, model: ModelRef, request: Request) -> Plan:
+    """Changes nothing on disk."""
+    asked = parse_folds(request.folds or _default_folds(competition, model), competition)
+    job = Job.for_training(competition, model.file, asked, request.overrides)
+    if request.force:
+        return Plan(model, asked, asked, "to train again")
+    # A script with arguments of its own saves its folds under no recipe.
+    folds = [fold for fold in job.folds if request.overrides or not competition.writer(model.name).done(fold)]
+    if not folds:
+        return Plan(model, asked, [], "done")
+    if len(folds) < len(asked):
+        return Plan(model, asked, folds, f"{len(asked) - len(folds)} of {len(asked)} folds done")
+    if not has_predictions(competition, model, asked) or request.overrides:
+        return Plan(model, asked, folds, "to train")
+    meta = read_meta(job.writer.folder)
+    if not meta.get("recipe_key") and not meta.get("retraining"):
+        return Plan(model, asked, [], "done")
+    if request.named or meta.get("retraining"):
+        return Plan(model, asked, folds, "changed since it was trained")
+    return Plan(model, asked, [], "changed since it was trained; name it to train it again")
+
+
+def has_predictions(competition: Competition, model: ModelRef, folds: Sequence[Fold]) -> bool:
+    """Whether sound predictions for these folds lie in the model's folder, whoever wrote them."""
+    folder = model_folder(competition.root, model.name)
+    try:
+        team = check_team(competition, [folder], audited=False)
+    except (DataError, UsageError):
+        return False
+    return any(
+        bool(found.holdout and found.test) if HOLDOUT in folds else set(folds) <= set(found.folds_done)
+        for found in team.models + team.pending
+    )
+
+
+def prepare(competition: Competition, plan: Plan, request: Request) -> None:
+    """Forget the run that --force replaces, or write the files of one whose folds are all saved."""
+    job = Job.for_training(competition, plan.model.file, plan.asked, request.overrides)
+    if request.force:
+        job.writer.discard(plan.asked[0])
+        shutil.rmtree(job.work_dir, ignore_errors=True)
+    elif not job.folds:
+        job.writer.finish(plan.asked[0])
+
+
+def _default_folds(competition: Competition, model: ModelRef) -> str | None:
+    if competition.config.holdout_labels and (
+        model.member.config.folds or not (competition.root / FOLDS_FILE).exists()
+    ):
+        return HOLDOUT
+    return None
+
+
+def in_waves(models: Sequence[ModelRef]) -> list[list[ModelRef]]:
+    """The models in groups, each to start when the one before has ended, as the members' `after` asks."""
+    order = TopologicalSorter({model.member.name: model.member.config.after for model in models})
+    try:
+        order.prepare()
+    except CycleError as error:
+        raise UsageError(f"the members' `after` keys form a circle: {' -> '.join(error.args[1])}.") from None
+    waves = []
+    while order.is_active():
+        ready = order.get_ready()
+        waves.append([model for model in models if model.member.name in ready])
+        order.done(*ready)
+    return [wave for wave in waves if wave]

@@ -1,0 +1,92 @@
+"""Reads the shape of a contest off its labels and its sample submission."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from teamstack.errors import UsageError, shown, some
+from teamstack.submission import Sample
+from teamstack.tables import Table, plain_name
+
+_LABEL_HEADERS = (
+    "label",
+    "labels",
+    "tags",
+    "target",
+    "class",
+    "category",
+    "label_id",
+    "class_id",
+    "category_id",
+    "classname",
+)
+_GROUP_HEADER = re.compile(r"patient|subject|lesion|(^| )(group|case|study|slide)( ?id)?$")
+
+
+def id_column(table: Table, sample: Sample) -> str:
+    """The column that the sample's header names, or else the first in which every row differs."""
+    first = table.id_column(sample.id_header)
+    candidates = [first, *table.names]
+    return next((name for name in candidates if len(set(table.text(name))) == len(table)), first)
+
+
+def group_column(table: Table, others: list[str]) -> str | None:
+    """A column of patients or the like: folds that ignored it would leak."""
+    named = [name for name in others if _GROUP_HEADER.search(plain_name(name))]
+    sizes = {name: len(set(table.text(name))) for name in named}
+    return min((name for name in named if 10 <= sizes[name] < len(table)), key=sizes.__getitem__, default=None)
+
+
+def label_columns(table: Table, sample: Sample, others: list[str]) -> list[str]:
+    asked = [table.find(header) for header in sample.answer_headers]
+    if all(name in others for name in asked):
+        return [name for name in asked if name]
+    if len(others) == 1:
+        return others
+    answers = set(map(plain_name, sample.answer_headers))
+    holding_them = [name for name in others if set(map(plain_name, set(table.text(name)))) == answers]
+    named = [name for name in others if name in map(table.find, _LABEL_HEADERS)]
+    for found in (holding_them, named):
+        if len(found) == 1:
+            return found
+    flags = [name for name in others if _is_flag(table, name)]
+    if len(flags) > 1 and (len(flags) == len(others) or len(flags) == len(sample.answer_headers)):
+        return flags
+    raise UsageError(
+        f"which columns of {shown(table.file)} hold the labels? It has {some(others, 12)}. "
+        "Name each with --label-column."
+    )
+
+
+def task_of(table: Table, columns: list[str], sample: Sample) -> str:
+    if len(columns) > 1:
+        one_each = (sum(table.numbers(name) for name in columns) == np.ones(len(table))).all()
+        return "multiclass" if one_each else "multilabel"
+    cells = set(table.text(columns[0]))
+    if _is_flag(table, columns[0]):
+        return "multiclass" if len(sample.answer_headers) == 2 else "multilabel"
+    if not any(" " in cell for cell in cells) or len(cells) == len(sample.answer_headers):
+        return "multiclass"
+    # Tags come back in new combinations; the words of names such as "Black grass" seldom do.
+    words = Counter(word for cell in cells for word in cell.split())
+    reused = sum(times > 1 for times in words.values())
+    lengths = {len(cell.split()) for cell in cells}
+    tags = len(words) < len(cells) or all(map(str.isdigit, words)) or (2 * reused > len(words) and len(lengths) > 1)
+    return "multilabel" if tags else "multiclass"
+
+
+def likely_metric(task: str, classes: tuple[str, ...], sample: Sample) -> str:
+    """No file states the metric, so this is only the usual one for the sample's form."""
+    if len(classes) == 1:
+        return "auc_macro"
+    if sample.holds_probabilities:
+        return "logloss" if task == "multiclass" else "auc_macro"
+    if task == "multilabel":
+        return "f1"
+    first = sample.table.text(sample.answer_headers[0])[0]
+    return f"map@{len(first.split())}" if " " in first and first not in classes else "accuracy"
+
+
+def _is_flag(table: Table, column: str) -> bool:
+    return bool(np.isin(table.numbers(column), (0, 1)).all())

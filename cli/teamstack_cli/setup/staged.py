@@ -1,0 +1,25 @@
+"""The check behind the pre-commit hook."""
+
+from teamstack.competition import Competition
+from teamstack.errors import Problem
+from teamstack.models import model_name
+from teamstack.validation import Team, check_team, input_files, model_folders
+from teamstack_cli.setup.git import staged_files, unstaged_files
+
+
+def check_staged(competition: Competition) -> Team:
+    """Check the models with staged files, or all where the folds, labels or settings are staged."""
+    staged = staged_files(competition.root)
+    folders = model_folders(competition)
+    touched = [folder for folder in folders if any(path.is_relative_to(folder) for path in staged)]
+    touched = [folder for folder in touched if not competition.choices.leaves_out(model_name(folder))]
+    shared = {path for path in input_files(competition) if not any(map(path.is_relative_to, folders))}
+    if shared.intersection(staged) and (folders or (competition.root / competition.config.labels).exists()):
+        team = check_team(competition)
+    else:
+        team = check_team(competition, touched) if touched else Team()
+    # The files on disk were checked, so they must be the ones that are committed.
+    for path in unstaged_files(competition.root):
+        if path.parent in touched:
+            team.problems.append(Problem(path, "this differs from what is staged", "Stage the model's whole folder."))
+    return team

@@ -1,0 +1,72 @@
+"""Writes a workspace's files. Only competition.yaml is ever replaced, and only when asked."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from teamstack.config import CONFIG_FILE, CompetitionConfig
+from teamstack.files import write_text
+from teamstack.settings import parse_settings
+from teamstack_cli.members import Member, trainable_folders
+from teamstack_cli.setup.git import lfs_is_installed
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries these files of the repository; an editable install finds them where they are.
+BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]
+
+_WORKFLOW = ".github/workflows/validate.yml"
+_LFS_LINES = [
+    f"members/*/predictions/**/*.{ending} filter=lfs diff=lfs merge=lfs -text" for ending in ("parquet", "csv")
+]
+
+
+def write_config(root: Path, keys: dict[str, Any], notes: dict[str, str] | None = None) -> str:
+    parse_settings(CompetitionConfig, keys, root / CONFIG_FILE)
+    text = ""
+    for key in (key for key in CompetitionConfig.model_fields if key in keys):
+        value = keys[key][0] if key.endswith("_images") and len(keys[key]) == 1 else keys[key]
+        flow = None if isinstance(value, list | dict) else False
+        note = f"# {notes[key]}\n" if notes and key in notes else ""
+        text += note + yaml.safe_dump({key: value}, default_flow_style=flow, allow_unicode=True, width=110)
+    write_text(root / CONFIG_FILE, text)
+    return text
+
+
+def examples() -> dict[str, Member]:
+    members = map(Member.at, trainable_folders(BUNDLED / "members"))
+    return {member.name: member for member in members if member.config.presets is not None}
+
+
+def copy_member(source: Path, target: Path) -> None:
+    """The folder appears whole or not at all."""
+    staging = target.with_name(f".partial-{target.name}")
+    shutil.rmtree(staging, ignore_errors=True)
+    ignore = shutil.ignore_patterns("predictions", "__pycache__", ".*")
+    shutil.copytree(source, staging, ignore=ignore, copy_function=shutil.copyfile)
+    staging.rename(target)
+
+
+def furnish(root: Path, task: str, preset: str | None) -> list[str]:
+    """Add the folders, example members and git files that are absent. Returns the members added."""
+    for folder in ("members", "folds", "submissions"):
+        (root / folder).mkdir(exist_ok=True)
+    added = []
+    for name, member in examples().items():
+        wanted = member.suits(task) and (not member.config.presets or preset in member.config.presets)
+        if wanted and not (root / "members" / name).exists():
+            copy_member(member.folder, root / "members" / name)
+            added.append(name)
+    _add_lines(root / ".gitignore", (BUNDLED / ".gitignore").read_text(encoding="utf-8").splitlines())
+    if lfs_is_installed(root):
+        _add_lines(root / ".gitattributes", _LFS_LINES)
+    if not (root / _WORKFLOW).exists():
+        write_text(root / _WORKFLOW, (BUNDLED / _WORKFLOW).read_text(encoding="utf-8"))
+    return added
+
+
+def _add_lines(path: Path, lines: list[str]) -> None:
+    present = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    if any(line not in present for line in lines if line):
+        write_text(path, "\n".join(present + [line for line in lines if not line or line not in present]) + "\n")
