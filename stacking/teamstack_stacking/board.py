@@ -1,0 +1,169 @@
+"""The team's leaderboard.
+
+Some folds are harder than others, so a model that has only some of the rows is placed by its
+paired difference from the leader on those rows, and not by its own score.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from teamstack.models import model_name
+from teamstack.validation import model_folders
+from teamstack_stacking.ensemble import training_mix
+from teamstack_stacking.numerics import in_parallel
+from teamstack_stacking.pooling import average
+from teamstack_stacking.stack import _judge as judge_for
+from teamstack_stacking.worth import PlainMean, rows_present
+
+if TYPE_CHECKING:
+    from teamstack.competition import Competition
+    from teamstack.models import Model
+    from teamstack.validation import Team
+    from teamstack_stacking.result import Interval
+    from teamstack_stacking.scoring import Judge
+
+# The leader is the yardstick for all the others, so it must have nearly as many rows as any.
+LEADER_COVERAGE = 0.9
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Differences are in the metric's units, on the rows that both sides have."""
+
+    model: str
+    status: Literal["finished", "pending", "broken", "left out"]
+    folds: int | None = None
+    rows: int | None = None
+    rank: int | None = None  # among the finished
+    score: Interval | None = None
+    versus_best: Interval | None = None
+    adds: Interval | None = None  # to the plain mean of the finished models
+
+
+@dataclass(frozen=True)
+class Table:
+    """The models that predicted one set of labelled rows, best first."""
+
+    split: Literal["train", "holdout"]
+    n_rows: int
+    standings: list[Standing]
+    best: str
+    mean_score: Interval | None
+    adds_rows: int  # fewer than `n_rows` where a large table was sampled
+
+
+@dataclass(frozen=True)
+class Board:
+    """A model with both out-of-fold and holdout predictions is in both tables."""
+
+    tables: list[Table]
+    unscored: list[Standing]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    model: Model
+    finished: bool
+    values: np.ndarray
+    everyone: Judge
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        return rows_present(self.values)
+
+    @cached_property
+    def judge(self) -> Judge:
+        return self.everyone if self.present.all() else self.everyone.on(self.present)
+
+    @cached_property
+    def contributions(self) -> np.ndarray:
+        return self.judge.plain_contributions(self.values if self.present.all() else self.values[self.present])
+
+    def versus(self, other: _Entry) -> Interval | None:
+        if np.array_equal(self.present, other.present):
+            return self.judge.interval(self.contributions - other.contributions)
+        shared = self.present & other.present
+        if not shared.any():
+            return None
+        judge = self.judge if np.array_equal(shared, self.present) else self.everyone.on(shared)
+        ours, theirs = (judge.plain_contributions(entry.values[shared]) for entry in (self, other))
+        return judge.interval(ours - theirs)
+
+
+def make_board(competition: Competition, team: Team) -> Board:
+    """Scores every model that is sound, whatever is wrong with the others."""
+    faulty = {folder for error in team.errors for folder in (Path(error.file), *Path(error.file).parents)}
+    finished = [model for model in team.models if model.folder not in faulty]
+    pending = [model for model in team.pending if model.folder not in faulty]
+    splits: list[Literal["train", "holdout"]] = ["train", "holdout"]
+    if not all(model.oof for model in finished):
+        splits.reverse()  # Everyone meets on the holdout.
+    tables = [table for split in splits if (table := _table(competition, split, finished, pending))]
+
+    unscored = {name: Standing(name, "broken") for name in map(model_name, model_folders(competition))}
+    unscored |= {name: Standing(name, "left out") for name in team.left_out}
+    unscored |= {model.name: Standing(model.name, "finished", len(model.folds_done), 0) for model in finished}
+    unscored |= {model.name: Standing(model.name, "pending", len(model.folds_done), 0) for model in pending}
+    scored = {standing.model for table in tables for standing in table.standings}
+    return Board(tables, [standing for name, standing in unscored.items() if name not in scored])
+
+
+def _table(
+    competition: Competition, split: Literal["train", "holdout"], finished: list[Model], pending: list[Model]
+) -> Table | None:
+    having = [
+        (model, is_finished, predictions.values)
+        for models, is_finished in ((finished, True), (pending, False))
+        for model in models
+        if (predictions := model.oof if split == "train" else model.holdout) and not predictions.missing.all()
+    ]
+    if not having:
+        return None
+    judge = judge_for(competition, split)
+    entries = [_Entry(model, is_finished, values, judge) for model, is_finished, values in having]
+    blended = {entry.model.name: entry.values for entry in entries if entry.finished}
+    mean = PlainMean(judge, blended) if blended else None
+
+    def measure(entry: _Entry) -> Standing:
+        name, score = entry.model.name, entry.judge.interval(entry.contributions)
+        adds = mean and (mean.worth_of([name]) if entry.finished else mean.worth_of_newcomer(entry.values))
+        status: Literal["finished", "pending"] = "finished" if entry.finished else "pending"
+        return Standing(name, status, len(entry.model.folds_done), int(entry.present.sum()), score=score, adds=adds)
+
+    measured = in_parallel(measure, entries, "Scoring the models")
+    best = _leader([entry for entry in entries if entry.finished] or entries)
+    gaps = in_parallel(lambda entry: None if entry is best else entry.versus(best), entries)
+
+    def merit(place: int) -> float:
+        entry, gap = entries[place], gaps[place]
+        as_it_is = gap is None or entry.present.all()
+        return judge.sign * (entry.contributions.mean() if as_it_is else best.contributions.mean() + gap.value)
+
+    standings, rank = [], 0
+    for place in sorted(range(len(entries)), key=merit, reverse=True):
+        rank += entries[place].finished
+        standings.append(
+            replace(measured[place], versus_best=gaps[place], rank=rank if entries[place].finished else None)
+        )
+    n_rows = len(judge.targets)
+    mean_score = _mean_score(judge, blended, training_mix(competition))
+    return Table(split, n_rows, standings, best.model.name, mean_score, len(mean.judge.targets) if mean else n_rows)
+
+
+def _leader(entries: list[_Entry]) -> _Entry:
+    most_rows = max(entry.present.sum() for entry in entries)
+    eligible = [entry for entry in entries if entry.present.sum() >= LEADER_COVERAGE * most_rows]
+    return max(eligible, key=lambda entry: entry.judge.sign * entry.contributions.mean())
+
+
+def _mean_score(judge: Judge, predictions: dict[str, np.ndarray], fallback: np.ndarray) -> Interval | None:
+    if len(predictions) < 2:
+        return None
+    mean = average(list(predictions.values()), fallback)
+    return judge.interval(judge.plain_contributions(mean))

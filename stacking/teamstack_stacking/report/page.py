@@ -1,0 +1,83 @@
+"""Gathers the sections and fills the templates, which escape every value."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from functools import cache, partial
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+
+from teamstack.errors import count
+from teamstack.files import write_text
+from teamstack_stacking.report import charts
+from teamstack_stacking.report.changes import changes_since
+from teamstack_stacking.report.classes import class_results, confusions
+from teamstack_stacking.report.distributions import distributions, reliability
+from teamstack_stacking.report.likeness import likeness
+from teamstack_stacking.report.suspects import Thumbnail, suspects
+from teamstack_stacking.report.team import team_results
+from teamstack_stacking.worth import PlainMean, finding
+
+if TYPE_CHECKING:
+    from teamstack.competition import Competition
+    from teamstack_stacking.result import StackResult
+
+
+def write_report(
+    result: StackResult,
+    competition: Competition,
+    path: Path,
+    previous_summary: Mapping[str, Any] | None,
+    thumbnail: Thumbnail | None = None,
+) -> None:
+    """`thumbnail` makes a small JPEG of an image file, or gives None."""
+    task, classes, score = competition.task, competition.classes, result.steps[-1].score
+    mean = PlainMean(result.judge, {model.name: model.scored for model in result.models})
+    alike = likeness(result)
+    team = team_results(result, mean, alike, task)
+    chosen = result.answers if competition.metric.takes == "labels" else task.decide(result.probabilities)
+    digits = 5 if score.high - score.low < 0.01 else 4
+    script = (files(__package__) / "templates/tables.js").read_text("utf-8")
+    page = _templates().get_template("page.html")
+    html = page.render(
+        result=result,
+        score=score,
+        metric=competition.metric,
+        single_label=task.name == "multiclass",
+        n_classes=len(classes),
+        mean=mean,
+        team=team,
+        alike=alike,
+        changes=changes_since(result, previous_summary, mean),
+        classes=class_results(result, classes, chosen),
+        confusions=confusions(result.rows.targets, chosen, classes, task),
+        reliability=reliability(result, mean, task),
+        distributions=distributions(result, classes, task),
+        suspects=suspects(result, competition, thumbnail),
+        finding=partial(finding, sign=result.judge.sign),
+        number=partial(charts.number, digits=digits),
+        signed=partial(charts.number, digits=digits, signed=True),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    # A folder's name need not be valid Unicode.
+    write_text(path, html.encode(errors="replace").decode())
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"Axis": charts.Axis, "points": charts.points, "count": count}
+    environment.filters |= {"percent": charts.percent, "thousands": "{:,}".format}
+    return environment
