@@ -1,0 +1,1 @@
+"""A generated competition, taken from images to submission."""
