@@ -7,6 +7,8 @@ a common one gets a fit of its own, and there is no penalty to tune.
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from teamstack_stacking.numerics import sigmoid, softplus
@@ -37,7 +39,7 @@ def fit_corrections(
     group's coefficients. The blocks share the groups' variances.
     """
     bounds = np.array([0, len(targets)]) if bounds is None else bounds
-    blocks = [slice(start, end) for start, end in zip(bounds[:-1], bounds[1:], strict=True)]
+    blocks = [slice(start, end) for start, end in pairwise(bounds)]
     coefficients = np.zeros((len(blocks), features.shape[1]))
     first_guess = np.square(scales)
     variances = first_guess

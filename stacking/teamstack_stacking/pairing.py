@@ -19,26 +19,36 @@ if TYPE_CHECKING:
     from teamstack_stacking.result import Interval, StackResult
 
 BUNDLES = 200
+# The metric, and the log loss of the probabilities, which notices gains too small to change an answer.
+MEASURES = ("scores", "losses")
 
 
 def pairing(result: StackResult) -> dict[str, Any]:
     """What a later run needs of this one."""
     bundles = _bundles(result)
-    scores = np.bincount(bundles, result.judge.contributions(result.answers)) / np.bincount(bundles)
-    return {"rows": _rows_fingerprint(result, bundles), "scores": scores.round(10).tolist()}
+    means = {measure: np.bincount(bundles, _by_row(result, measure)) / np.bincount(bundles) for measure in MEASURES}
+    return {"rows": _rows_fingerprint(result, bundles)} | {key: each.round(10).tolist() for key, each in means.items()}
 
 
-def gain_since(result: StackResult, previous: Mapping[str, Any] | None) -> Interval | None:
+def gain_since(result: StackResult, previous: Mapping[str, Any] | None, measure: str = "scores") -> Interval | None:
     """This run's score less that of an earlier summary; None unless both scored the same rows the same way."""
     kept, bundles = (previous or {}).get("pairing"), _bundles(result)
     if not isinstance(kept, dict) or kept.get("rows") != _rows_fingerprint(result, bundles):
         return None
     try:
-        before = np.array(kept["scores"], float).reshape(bundles.max() + 1)
-    except (KeyError, TypeError, ValueError):
+        before = np.array(kept[measure], float).reshape(bundles.max() + 1)
+    except (KeyError, TypeError, ValueError, OverflowError):
         return None
-    differences = result.judge.contributions(result.answers) - before[bundles]
-    return replace(result.judge, groups=bundles).interval(differences)
+    if not np.isfinite(before).all():
+        return None
+    return replace(result.judge, groups=bundles).interval(_by_row(result, measure) - before[bundles])
+
+
+def _by_row(result: StackResult, measure: str) -> np.ndarray:
+    if measure == "scores":
+        return result.judge.contributions(result.answers)
+    losses, weights = result.judge.metric.task.loss(result.rows.targets, result.probabilities), result.rows.weights
+    return losses if weights is None else losses * weights / weights.mean()
 
 
 def _bundles(result: StackResult) -> np.ndarray:

@@ -11,7 +11,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib import metadata, util
 from itertools import count
 from pathlib import Path
@@ -79,7 +79,9 @@ def _compute(
     team.raise_for_errors()
     answer_columns(competition)  # A sample that cannot be filled in is better told now than after the fitting.
 
+    from teamstack_stacking.pairing import gain_since, pairing
     from teamstack_stacking.record import write_recipe
+    from teamstack_stacking.report import write_report
     from teamstack_stacking.stack import stack_team
 
     say(f"Stacking {len(team.models)} of {len(team.models) + len(team.pending) + len(team.left_out)} models")
@@ -88,13 +90,11 @@ def _compute(
     write_submission(competition, result.test_answers, folder / SUBMISSION)
     write_recipe(recipe, folder / RECORD)
     say("Writing the report")
-    try:
-        from teamstack_stacking.report import write_report
-    except ImportError:
-        write_text(folder / REPORT, "<!doctype html><title>teamstack</title><p>See summary.json.")
-    else:
-        write_report(result, competition, folder / REPORT, _previous_summary(competition, folder), thumbnail)
-    write_text(folder / SUMMARY, json.dumps(result.summary(), indent=2) + "\n")
+    previous = _previous_summary(competition, folder)
+    write_report(result, competition, folder / REPORT, previous, thumbnail)
+    gain = gain_since(result, previous)
+    summary = result.summary() | {"versus_last_run": asdict(gain) if gain else None, "pairing": pairing(result)}
+    write_text(folder / SUMMARY, json.dumps(summary, indent=2) + "\n")
 
 
 def _previous_summary(competition: Competition, last: Path) -> dict[str, Any] | None:

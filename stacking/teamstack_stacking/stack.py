@@ -45,7 +45,7 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
     task, metric, fallback = competition.task, competition.metric, training_mix(competition)
     split, models, left_out = _enrol(competition, team)
     scored, test = _arrays(models, "oof" if split == "train" else "holdout"), _arrays(models, "test")
-    judge = _judge(competition, split)
+    judge = judge_for(competition, split)
     exponents = _prior_exponents(competition, scored, judge)
     fitted = _fit(competition, models, split, exponents, judge)
 
@@ -70,7 +70,7 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
     holdout_score = None
     if split == "train" and all(model.holdout for model in models):
         answers = decision.rule.decide(ensemble.predict(_arrays(models, "holdout"), task), metric)
-        second_judge = _judge(competition, "holdout")
+        second_judge = judge_for(competition, "holdout")
         holdout_score = second_judge.interval(second_judge.contributions(answers))
 
     result = StackResult(
@@ -126,7 +126,8 @@ def _arrays(models: list[Model], kind: str) -> dict[str, np.ndarray]:
     return {model.name: getattr(model, kind).values for model in models if getattr(model, kind)}
 
 
-def _judge(competition: Competition, split: Split) -> Judge:
+def judge_for(competition: Competition, split: Split) -> Judge:
+    """The metric on a split, with its folds, its groups and the weights of the class mix to decide for."""
     labels = competition.train if split == "train" else competition.holdout
     assert labels is not None
     if split == "train":
@@ -160,7 +161,7 @@ def _fit(
         # Late, for a team with a holdout alone never needs scikit-learn or XGBoost.
         from teamstack_stacking.oof_stack import fit_oof_stack
 
-        train_judge = judge if split == "train" else _judge(competition, "train")
+        train_judge = judge if split == "train" else judge_for(competition, "train")
         stack = fit_oof_stack(competition, oof, _arrays(models, "test"), train_judge)
         if split == "train":
             return stack

@@ -35,6 +35,10 @@ def finding(difference: Interval, sign: int) -> Finding:
     return "better" if low > NOTHING else "worse" if high < -NOTHING else "unclear"
 
 
+def is_nothing(difference: Interval) -> bool:
+    return max(abs(difference.low), abs(difference.high)) <= NOTHING
+
+
 def rows_present(predictions: np.ndarray) -> np.ndarray:
     return ~np.isnan(predictions[:, 0])
 

@@ -7,7 +7,7 @@ import typer
 
 from teamstack_cli.output import AsJson, print_json, print_table
 
-_THUMBNAIL_SIDE = 128
+_THUMBNAIL_SIDE = 192
 _MOST_WEIGHTS = 8
 
 
@@ -60,8 +60,10 @@ def _print_summary(summary: dict[str, Any]) -> None:
     weights = [f"{name} {weight:.2f}" for name, weight in used[:_MOST_WEIGHTS]] + ["..."] * (len(used) > _MOST_WEIGHTS)
     print(f"\nAgainst the plain mean:  {spread(summary['versus_mean'], '+')}")
     print(f"Against the best model:  {spread(summary['versus_best_single'], '+')}, which is {summary['best_single']}")
+    if summary["versus_last_run"]:
+        print(f"Against the run before:  {spread(summary['versus_last_run'], '+')}")
     if summary["holdout_score"]:
-        print(f"On the untouched holdout: {spread(summary['holdout_score'])}")
+        print(f"On the unused holdout:   {spread(summary['holdout_score'])}")
     print(f"{summary['verdict']}\nWeights: {', '.join(weights)}. Decision: {summary['rule']}.")
 
 

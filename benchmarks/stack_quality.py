@@ -1,0 +1,218 @@
+"""How good and how honest the stack is, always on rows that it never saw.
+
+planet      real Planet predictions: the gain over a fixed 0.2
+ranzcr      real RANZCR predictions, on held-out patients: the gain over the best model and the mean
+teams       20 simulated teams: cv_score against unseen rows
+noise       40 models of pure noise
+smoothing   what it costs that test predictions are averaged over folds, and what the correction wins back
+holdout     the ways to combine models on a holdout, against the greedy selection
+"""
+
+import argparse
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from simulated_team import Splits, Style, planet_targets, random_targets, simulate, write_workspace
+
+from teamstack.progress import track
+from teamstack.tables import read_table
+from teamstack.tasks import TASKS
+from teamstack.validation import check_team
+from teamstack_stacking.result import StackResult
+from teamstack_stacking.scoring import Judge
+from teamstack_stacking.stack import Recipe, stack_team
+
+PLANET = {"exclusive": [["clear", "cloudy", "haze", "partly_cloudy"]], "alone": ["cloudy"]}
+
+
+def stack(task: str, metric: str, targets: Splits, models: dict[str, Splits], **keys) -> tuple[StackResult, Recipe]:
+    with tempfile.TemporaryDirectory() as folder:
+        competition = write_workspace(Path(folder), task, metric, targets, models.items(), **keys)
+        team = check_team(competition)
+        if len(team.models) < len(models):
+            team.raise_for_errors()
+        return stack_team(competition, team)
+
+
+def outer_folds(
+    metric: str, labels: np.ndarray, models: dict[str, np.ndarray], groups: np.ndarray | None, **keys
+) -> Iterator[tuple[StackResult, np.ndarray]]:
+    """Five stacks, each without a fifth of the rows or groups, and the rows that it left out."""
+    units = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    parts = np.random.default_rng(0).permutation(units.max() + 1)[units] % 5
+    for part in track(range(5), "Stacking"):
+        rows = {"oof": parts != part, "test": parts == part}
+        split = {name: {kind: values[mask] for kind, mask in rows.items()} for name, values in models.items()}
+        targets = {kind: labels[mask] for kind, mask in rows.items()}
+        own_groups = None if groups is None else groups[rows["oof"]]
+        yield stack("multilabel", metric, targets, split, groups=own_groups, **keys)[0], rows["test"]
+
+
+def bounds(judge: Judge, differences: np.ndarray) -> list[float]:
+    interval = judge.interval(differences)
+    return [round(value, 5) for value in (interval.value, interval.low, interval.high)]
+
+
+def mean_and_error(values: list[float]) -> list[float]:
+    return [round(float(np.mean(values)), 5), round(float(np.std(values, ddof=1) / len(values) ** 0.5), 5)]
+
+
+def planet(data: Path, _: bool) -> dict:
+    labels, classes = planet_targets(data)
+    row_of = {name: row for row, name in enumerate(read_table(data / "planet/train_v2.csv").text("image_name"))}
+    figures, gains, rules = {}, [], defaultdict(list)
+    for team in (["atc_1", "atc_1_v2"], ["atc_2"]):
+        models = {}
+        for name in team:
+            table = read_table(data / f"planet/predictions/{name}_val.csv")
+            rows = np.array([row_of[image] for image in table.text("image_name")])
+            values = np.column_stack([table.numbers(f"{tag}_pred", np.float32) for tag in classes])
+            models[f"real/{name}"] = values[np.argsort(rows)]
+        truth = labels[np.sort(rows)]
+        answers = np.empty_like(truth)
+        for result, unseen in outer_folds("f2", truth, models, None, classes=classes, **PLANET):
+            answers[unseen] = result.test_answers
+            for rule in result.rules:
+                rules[rule.name].append(rule.score.value)
+        judge = Judge(result.judge.metric, truth, np.zeros(len(truth), int))
+        fixed = judge.plain_contributions(np.mean(list(models.values()), axis=0))
+        gains.append(judge.contributions(answers) - fixed)
+        figures["+".join(team)] = {"fixed_0.2": round(fixed.mean(), 5), "gain": bounds(judge, gains[-1])}
+    both = np.concatenate(gains)
+    judge = Judge(judge.metric, np.empty((len(both), 0)), np.zeros(len(both), int))
+    return figures | {"gain": bounds(judge, both), "rules": {name: round(np.mean(v), 5) for name, v in rules.items()}}
+
+
+def ranzcr(data: Path, _: bool) -> dict:
+    models = {}
+    for path in sorted((data / "ranzcr").glob("*.csv")):
+        table = read_table(path)
+        classes = [name.removeprefix("pred_") for name in table.names if name.startswith("pred_")]
+        order = np.argsort(table.text("StudyInstanceUID"))
+        models[f"real/{path.stem}"] = np.column_stack([table.numbers(f"pred_{c}", np.float32) for c in classes])[order]
+    truth = np.column_stack([table.numbers(name) for name in classes]).astype(np.uint8)[order]
+    patients = np.array(table.text("PatientID"))[order]
+    stacked = np.empty(truth.shape, np.float32)
+    for result, unseen in outer_folds("auc_macro", truth, models, patients):
+        stacked[unseen] = result.test_answers
+    judge = Judge(result.judge.metric, truth, np.zeros(len(truth), int), patients)
+    ours, mean = judge.contributions(stacked), judge.contributions(np.mean(list(models.values()), axis=0))
+    best = max(map(judge.contributions, models.values()), key=np.mean)  # Best in hindsight, on these very rows.
+    scores = {name: round(v.mean(), 5) for name, v in {"stack": ours, "mean": mean, "best_single": best}.items()}
+    return scores | {"over_mean": bounds(judge, ours - mean), "over_best_single": bounds(judge, ours - best)}
+
+
+def teams(_: Path, quick: bool) -> dict:
+    kinds = [("multilabel", "f2"), ("multiclass", "accuracy"), ("multilabel", "auc_macro"), ("multiclass", "f1_macro")]
+    optimism, beyond_mean, gains, covered, fell_back = [], [], [], 0, 0
+    for seed in track(range(4 if quick else 20), "Stacking"):
+        random, (task, metric) = np.random.default_rng(seed), kinds[seed % 4]
+        sizes = {"oof": int(random.choice([300, 1000, 3000])), "test": 20_000}
+        count, holdout = int(random.choice([3, 8, 20])), seed % 5 == 4
+        sizes |= {"holdout": sizes["oof"]} if holdout else {}
+        targets = {kind: random_targets(task, size, 8, random.integers(2**31)) for kind, size in sizes.items()}
+        style = Style(separation=2.2, noise=(0.6, 2.0), folds=5)
+        result, _ = stack(task, metric, targets, dict(simulate(task, targets, count, style, seed, count * holdout)))
+        judge = Judge(result.judge.metric, targets["test"], np.zeros(sizes["test"], int))
+        unseen, claimed = judge.score(result.test_answers), result.steps[-1].score
+        gains.append(unseen - judge.plain_score(np.mean([model.test for model in result.models], axis=0)))
+        optimism.append(claimed.value - unseen)
+        beyond_mean.append(result.versus_mean.value - gains[-1])
+        covered += claimed.low <= unseen <= claimed.high
+        fell_back += result.fell_back
+    return {
+        "teams": len(gains),
+        "cv_minus_unseen": mean_and_error(optimism),
+        "claimed_minus_real_gain_over_mean": mean_and_error(beyond_mean),
+        "real_gain_over_mean": mean_and_error(gains),
+        "worst_real_gain": round(min(gains), 5),
+        "intervals_that_cover": covered,
+        "fell_back": fell_back,
+    }
+
+
+def noise(_: Path, quick: bool) -> dict:
+    figures = {}
+    for task, metric, chance in (("multilabel", "auc_macro", 0.5), ("multiclass", "balanced_accuracy", 1 / 5)):
+        scores = []
+        for seed in track(range(2 if quick else 8), "Stacking"):
+            random = np.random.default_rng(seed)
+            targets = {"oof": random_targets(task, 1000, 5, seed), "test": random_targets(task, 50, 5)}
+            models = {
+                f"noise/{number}": {
+                    kind: TASKS[task].link(random.standard_normal(y.shape, np.float32)) for kind, y in targets.items()
+                }
+                for number in range(40)
+            }
+            scores.append(stack(task, metric, targets, models)[0].steps[-1].score.value)
+        figures[metric] = {"chance": chance, "cv_score": mean_and_error(scores)}
+    return figures
+
+
+def smoothing(data: Path, quick: bool) -> dict:
+    labels, classes = planet_targets(data)
+    labels = labels[: 15_000 if quick else None]
+    # The training rows stand as a holdout too, which yields their predictions averaged over folds.
+    targets = {"oof": labels[:10_000], "holdout": labels[:10_000], "test": labels[10_000:]}
+    task, figures = TASKS["multilabel"], {}
+    for count in (1, 3, 12):
+        models = dict(simulate("multilabel", targets, count, Style(noise=(1.0, 1.5), fold_share=0.6, folds=5)))
+        fitted = {}
+        for kind in ("oof", "holdout"):
+            team = {name: {"oof": model[kind], "test": model["test"]} for name, model in models.items()}
+            splits = {split: targets[split] for split in ("oof", "test")}
+            fitted[kind] = stack("multilabel", "f2", splits, team, classes=classes, **PLANET)
+        (result, recipe), ideal = fitted["oof"], fitted["holdout"][1]
+        recipes = {"uncorrected": replace(recipe, ensemble=replace(recipe.ensemble, smoothing=None))}
+        row = figures[f"{count} models"] = {}
+        for name, each in (recipes | {"corrected": recipe, "learned_on_smooth": ideal}).items():
+            probabilities = each.ensemble.predict({name: model["test"] for name, model in models.items()}, task)
+            f2 = result.judge.metric(targets["test"], each.rule.decide(probabilities, result.judge.metric))
+            row[name] = {
+                "log_loss": round(float(task.loss(targets["test"], probabilities).mean()), 5),
+                "f2": round(f2, 5),
+            }
+    return figures
+
+
+def holdout(_: Path, quick: bool) -> dict:
+    gains, chosen = defaultdict(list), defaultdict(int)
+    one_hot = np.eye(32, dtype=np.uint8)
+    for seed in track(range(2 if quick else 10), "Stacking"):
+        targets = {"oof": random_targets("multiclass", 5000, 32, seed)}
+        targets |= {"holdout": np.tile(one_hot, (50, 1)), "test": np.tile(one_hot, (400, 1))}
+        style = Style(separation=3.4, noise=(1.0, 3.0), balanced_every=3)
+        models = dict(simulate("multiclass", targets, 12, style, seed, holdout_only=12))
+        result, _ = stack("multiclass", "accuracy", targets, models, test_prior="uniform")
+        scores = {candidate.name: candidate.score.value for candidate in result.candidates}
+        for name in scores.keys() - {"greedy"}:
+            gains[name].append(scores[name] - scores["greedy"])
+        chosen[result.method] += 1
+        judge = Judge(result.judge.metric, targets["test"], np.zeros(len(targets["test"]), int))
+        unseen = judge.score(result.test_answers)
+        gains["unseen: submission over raw mean"].append(
+            unseen - judge.plain_score(np.mean([model.test for model in result.models], axis=0))
+        )
+        gains["unseen: test_prior over none"].append(
+            unseen - judge.score(stack("multiclass", "accuracy", targets, models)[0].test_answers)
+        )
+    return {name: mean_and_error(values) for name, values in sorted(gains.items())} | {"chosen": chosen}
+
+
+def main() -> None:
+    cases = {case.__name__: case for case in (planet, ranzcr, teams, noise, smoothing, holdout)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="holds planet/ and ranzcr/")
+    parser.add_argument("--case", nargs="+", choices=cases, default=list(cases))
+    parser.add_argument("--quick", action="store_true")
+    options = parser.parse_args()
+    print(json.dumps({name: cases[name](options.data, options.quick) for name in options.case}))
+
+
+if __name__ == "__main__":
+    main()
