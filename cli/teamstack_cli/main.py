@@ -1,7 +1,9 @@
 """The `teamstack` command: gathers the commands, and turns errors into messages and exit statuses."""
 
 import pkgutil
+import sys
 from importlib import import_module
+from io import TextIOWrapper
 
 import typer
 
@@ -28,5 +30,7 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may be beyond the terminal's encoding.
     with reported():
         build_app()(args=arguments, prog_name="teamstack")

@@ -1,6 +1,7 @@
 """Labels in every form: tags, one class, one 0/1 column for each class, and FGVC JSON."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from teamstack.errors import DataError, Problem, some, suggestion
 from teamstack.fgvc import read_fgvc
 from teamstack.files import fingerprint
 from teamstack.ids import IdIndex, read_ids
-from teamstack.tables import Table, read_table
+from teamstack.tables import Table, plain_name, read_table
 
 MOST_CLASSES = 20_000
 MOST_CELLS = 2**32
@@ -59,6 +60,8 @@ def read_labels(path: Path, config: CompetitionConfig, classes: Sequence[str] = 
         table.require(config.id_column) if config.id_column and not foreign else table.id_column(config.id_column)
     )
     ids = read_ids(table, id_header)
+    if re.fullmatch(r"(image|img|file)? ?(id|name)", plain_name(ids[0])):
+        raise table.error(f"{ids[0]!r} looks like a second header", "Keep one header row.", 0)
     headers = [name for name in table.names if name not in (id_header, table.find(config.group))]
     if config.label_columns and not (foreign and len(headers) == 1):
         headers = [table.require(name) for name in config.label_columns]
@@ -137,6 +140,8 @@ def read_name_lists(
         )
     if not classes:
         classes = sort_classes(first_cell)
+        if all(re.fullmatch(r"-?\d+[.,]0+", name) for name in classes):  # Whole numbers that passed through floats.
+            classes = sort_classes(set(map(_plain_class, classes)))
         if len(classes) > MOST_CLASSES or len(classes) * len(table) > MOST_CELLS:
             message = (
                 f"{len(classes):,} classes in {header!r} is past the limit of {MOST_CLASSES:,} ({MOST_CELLS:,} cells)"
@@ -162,7 +167,7 @@ def read_name_lists(
 
 
 def _plain_class(name: str) -> str:
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name.casefold())
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", name).casefold())
 
 
 def _read_names(table: Table, header: str, several: bool, classes: Sequence[str]) -> tuple[np.ndarray, list[str]]:

@@ -78,7 +78,7 @@ _TextLoader.yaml_implicit_resolvers = {"": [("tag:yaml.org,2002:null", re.compil
 def parse_yaml(text: str, source: Path | str, as_text: bool = False) -> Any:
     try:
         return yaml.load(text, _TextLoader if as_text else _Loader)
-    except (yaml.YAMLError, ValueError) as error:
+    except Exception as error:  # Besides its own errors, PyYAML lets through whatever a value's tag provokes.
         mark = getattr(error, "problem_mark", None)
         message = f"cannot be read as YAML: {getattr(error, 'problem', None) or error}"
         remedy = "Write one `key: value` a line, indent with spaces, and quote a value that holds { or :."

@@ -124,7 +124,7 @@ def score_submission(competition: "Competition", submission: Path, truth: Path) 
     id_column = table.id_column(competition.sample.id_header)
     scored = set(ids)
     unscored = np.array([name for name in competition.test_ids if name not in scored], dtype=object)
-    index = IdIndex(np.concatenate([ids, unscored]), "truth's")
+    index = IdIndex(np.concatenate([ids, unscored]), "test")
     places = index.locate(table, id_column)
     if problems := index.problems(table, id_column, places, wanted=np.arange(len(index.ids)) < len(ids)):
         raise DataError(*problems)

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -109,7 +110,8 @@ class Table:
 
 
 def plain_name(name: str) -> str:
-    """A header less what tools change in it: letter case, punctuation, and the X that R puts before a digit."""
+    """A header less what tools change in it: letter case, punctuation, a float's .0, and R's X before a digit."""
+    name = re.sub(r"(?<=\d)\.0$", "", unicodedata.normalize("NFC", name))
     return re.sub(r"^x(?=\d)", "", re.sub(r"[\W_]+", " ", name.casefold()).strip())
 
 

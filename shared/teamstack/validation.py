@@ -75,7 +75,23 @@ def check_team(competition: Competition, paths: Sequence[Path] | None = None, au
             team.problems += problems
             if all(problem.warning for problem in problems):
                 (team.models if _is_finished(competition, model) else team.pending).append(model)
+    if audited:
+        team.problems += _audit(competition, team.models, others=bool(paths))
     return team
+
+
+def _audit(competition: Competition, models: list[Model], others: bool) -> list[Problem]:
+    """A model is judged against the whole team, so with `others` the models that were not asked about are read too."""
+    from teamstack.audit import audit
+
+    if not others or not models:
+        return audit(competition, models)
+    asked = {model.name: model for model in models}
+    rest = [folder for folder in model_folders(competition) if model_name(folder) not in asked]
+    rest = [folder for folder in rest if not competition.choices.leaves_out(model_name(folder))]
+    witnesses = check_team(competition, rest, audited=False).models if rest else []
+    problems = audit(competition, sorted(models + witnesses, key=lambda model: model.folder))
+    return [found for found in problems if any(Path(found.file).is_relative_to(model.folder) for model in models)]
 
 
 def _check_competition(competition: Competition, needs_folds: bool) -> list[Problem]:

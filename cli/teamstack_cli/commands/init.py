@@ -47,6 +47,7 @@ def command(
         "group": group,
     }
     hints = Hints(data, labels, sample, {key: value for key, value in given.items() if value is not None})
+    root.mkdir(parents=True, exist_ok=True)
     keys = describe(root, PRESETS[preset] if preset else {}, hints)
 
     guessed = "A guess from the sample's form: set the contest's own metric here."

@@ -37,6 +37,8 @@ def plan_model(competition: Competition, model: ModelRef, request: Request) -> P
     asked = parse_folds(request.folds or _default_folds(competition, model), competition)
     job = Job.for_training(competition, model.file, asked, request.overrides)
     if request.force:
+        if HOLDOUT not in asked and len(asked) < competition.n_folds:
+            raise UsageError("--force discards all of a model's folds, so it takes no list of some. Leave out --folds.")
         return Plan(model, asked, asked, "to train again")
     # A script with arguments of its own saves its folds under no recipe.
     folds = [fold for fold in job.folds if request.overrides or not competition.writer(model.name).done(fold)]

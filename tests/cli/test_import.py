@@ -1,0 +1,123 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import teamstack
+from teamstack.validation import check_team
+
+
+@pytest.fixture
+def team(workspace, guess):
+    competition = workspace()
+    return competition, guess(competition, "train"), guess(competition, "test")
+
+
+def frame(competition, ids, values, pattern="{}", **more):
+    return pd.DataFrame(
+        {"image": ids, **more} | dict(zip(map(pattern.format, competition.classes), values.T, strict=True))
+    )
+
+
+def assert_imported(competition, oof, test):
+    (model,) = check_team(competition).models
+    np.testing.assert_allclose(model.oof.values, oof, atol=1e-5)
+    np.testing.assert_allclose(model.test.values, test, atol=1e-5)
+
+
+@pytest.mark.parametrize(("predicted", "true"), [("pred_{}", "{}"), ("{}_pred", "{}_true"), ("{}", "y {}")])
+def test_predictions_are_told_from_the_labels_beside_them(team, cli, tmp_path, predicted, true):
+    competition, oof, test = team
+    labels = frame(competition, competition.train.ids, competition.train.targets, true, fold=competition.folds + 1)
+    labels.merge(frame(competition, competition.train.ids, oof, predicted)).to_csv(tmp_path / "a.csv")
+    frame(competition, "test/" + competition.test_ids + ".jpg", test, predicted).to_parquet(tmp_path / "b.parquet")
+    result = cli("import", "a/b", "b.parquet", "a.csv", "--json")
+    assert {row["columns"] for row in json.loads(result.out)} == {predicted.format("{class}")}
+    assert_imported(competition, oof, test)
+
+
+@pytest.mark.parametrize("flags", [[], ["--columns", "{class}"]])
+def test_labels_alone_are_never_imported(team, cli, tmp_path, flags):
+    competition, *_ = team
+    frame(competition, competition.train.ids, competition.train.targets, fold=competition.folds).to_csv(
+        tmp_path / "a.csv"
+    )
+    result = cli("import", "a/b", "a.csv", *flags)
+    assert result.status != 0
+    assert "true labels" in result.err
+    assert not (tmp_path / "members").exists()
+
+
+def test_logits_in_one_file_for_each_fold(team, cli, tmp_path):
+    competition, oof, test = team
+    for fold, shift in enumerate((0.99, 1.0, 1.01)):
+        rows = competition.split(fold)[1]
+        frame(competition, competition.train.ids[rows], competition.task.logits(oof[rows])).to_csv(
+            tmp_path / f"v{fold}.csv"
+        )
+        frame(competition, competition.test_ids, competition.task.logits(test * shift)).to_csv(
+            tmp_path / f"t{fold}.csv"
+        )
+    assert "logits" in cli("import", "a/b", *tmp_path.glob("[vt]?.csv")).out
+    assert_imported(competition, oof, test)
+
+
+def test_arrays_need_their_order_confirmed_or_stated(team, cli, tmp_path):
+    competition, oof, test = team
+    (tmp_path / "oof_ids.txt").write_text("\n".join(competition.train.ids))
+    np.save(tmp_path / "test_ids.npy", competition.test_ids.astype(str))
+    arguments = ["import", "a/b", "test.npy", "oof.npy", "--assume-team-folds", "--force"]
+    for order in ([0, 1, 2, 3], [1, 0, 2, 3]):
+        np.save(tmp_path / "oof.npy", oof[:, order])
+        np.save(tmp_path / "test.npy", test[:, order])
+        result = cli(*arguments)
+        if order[0]:
+            assert (result.status, "--classes" in result.err) == (2, True)
+            assert cli(*arguments, "--classes", "c1,c0,c2,c3").status == 0
+        assert_imported(competition, oof, test)
+    np.save(tmp_path / "oof.npy", oof.astype(object))
+    assert "Pickled objects are never read" in cli(*arguments).err
+
+
+def test_what_is_ambiguous_asks_for_a_flag(team, cli, tmp_path):
+    competition, oof, test = team
+    ids = competition.train.ids
+    frame(competition, ids, oof, "a_{}").merge(frame(competition, ids, 100 * oof, "b_{}")).to_csv(tmp_path / "oof.csv")
+    arguments = ["import", "a/b", "oof.csv"]
+    for flags in (["--columns", "b_{class}"], ["--scale", "percent"], ["--assume-team-folds"]):
+        result = cli(*arguments)
+        assert result.status != 0
+        assert flags[0] in result.err
+        arguments += flags
+    assert cli(*arguments).status == 0
+    assert "--force" in cli(*arguments).err
+    frame(competition, competition.test_ids, test)[1:].to_csv(tmp_path / "test.csv")
+    assert "--allow-missing" in cli("import", "a/b", "test.csv").err
+    cli("import", "a/b", "test.csv", "--allow-missing")
+    test[0] = np.nan
+    assert_imported(competition, oof, test)
+
+
+def test_other_folds_are_refused(team, cli, tmp_path):
+    competition, oof, _ = team
+    whole = frame(competition, competition.train.ids, oof)
+    whole.assign(fold=np.arange(120) % 3).to_csv(tmp_path / "stated.csv")
+    whole[:60].to_csv(tmp_path / "half0.csv")
+    whole[60:].to_csv(tmp_path / "half1.csv")
+    for files in (["stated.csv"], ["half0.csv", "half1.csv"]):
+        assert "Retrain on the team's folds" in cli("import", "a/b", *files).err
+
+
+def test_ids_that_restart_in_each_split(workspace, guess, cli, tmp_path):
+    workspace("multiclass", holdout_rows=30)
+    for name, prefix in (("sample.csv", "test_"), ("holdout.csv", "holdout_")):
+        (tmp_path / name).write_text((tmp_path / name).read_text().replace(prefix, ""))
+    competition = teamstack.load(tmp_path)
+    for name, split in (("one.csv", "holdout"), ("two.csv", "test")):
+        frame(competition, competition.ids(split), guess(competition, split)).to_csv(tmp_path / name, index=False)
+    assert "--test or --holdout" in cli("import", "a/b", "one.csv", "two.csv").err
+    assert cli("import", "a/b", "--holdout", "one.csv", "--test", "two.csv").status == 0
+    np.testing.assert_allclose(
+        check_team(competition).models[0].holdout.values, guess(competition, "holdout"), atol=1e-6
+    )

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+import teamstack
+from teamstack.metrics import Metric
+from teamstack.tasks import TASKS
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def tags(seed, classes=5):
+    """Sparse enough that some rows have no true tag, some no chosen one, and some neither."""
+    random = np.random.default_rng(seed)
+    truth = (random.random((80, classes)) < 0.25).astype(np.uint8)
+    scores = np.clip(np.round(0.3 * truth + 0.7 * random.random(truth.shape), 1), 0.01, 0.99)
+    return truth, scores, (scores > 0.55).astype(np.uint8), random.integers(0, 3, 80)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("weighted", [False, True])
+def test_multilabel_metrics_equal_scikit_learn(seed, weighted):
+    truth, scores, chosen, weights = tags(seed)
+    assert (truth.sum(1) + chosen.sum(1) == 0).any()
+    w = {"sample_weight": weights if weighted else None}
+    expected = {
+        "f2": reference.fbeta_score(truth, chosen, beta=2, average="samples", **w),
+        "f0.5": reference.fbeta_score(truth, chosen, beta=0.5, average="samples", **w),
+        "f1_macro": reference.f1_score(truth, chosen, average="macro", **w),
+        "accuracy": reference.accuracy_score(truth, chosen, **w),
+        "auc_macro": reference.roc_auc_score(truth, scores, **w),
+        "logloss": np.mean([reference.log_loss(t, s, **w) for t, s in zip(truth.T, scores.T, strict=True)]),
+    }
+    for name, value in expected.items():
+        metric = Metric(name, TASKS["multilabel"])
+        answer = chosen if metric.takes == "labels" else scores
+        assert metric(truth, answer, w["sample_weight"]) == pytest.approx(value), name
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("weighted", [False, True])
+def test_multiclass_metrics_equal_scikit_learn(seed, weighted):
+    random, task = np.random.default_rng(seed), TASKS["multiclass"]
+    true = random.integers(0, 5, 90)
+    truth = np.eye(5, dtype=np.uint8)[true]
+    scores = task.link(truth + random.normal(size=truth.shape))
+    chosen = scores.argmax(1)
+    w = {"sample_weight": random.integers(1, 4, 90) if weighted else None}
+    place = (scores > scores[np.arange(90), true][:, None]).sum(1) + 1
+    expected = {
+        "accuracy": reference.accuracy_score(true, chosen, **w),
+        "balanced_accuracy": reference.balanced_accuracy_score(true, chosen, **w),
+        "f2_macro": reference.fbeta_score(true, chosen, beta=2, average="macro", **w),
+        "logloss": reference.log_loss(true, scores, **w),
+        "auc_macro": reference.roc_auc_score(true, scores, multi_class="ovr", **w),
+        "quadratic_kappa": reference.cohen_kappa_score(true, chosen, weights="quadratic", **w),
+        "map@3": np.average(np.where(place <= 3, 1 / place, 0), weights=w["sample_weight"]),
+    }
+    for name, value in expected.items():
+        metric = Metric(name, task)
+        assert metric(truth, metric.plain_answer(scores), w["sample_weight"]) == pytest.approx(value), name
+
+
+def test_a_class_that_never_occurs_is_treated_as_scikit_learn_treats_it():
+    true, chosen, one_hot = [0, 0, 1, 1], [0, 2, 1, 1], np.eye(4, dtype=np.uint8)
+    expected = {
+        "f1_macro": reference.f1_score(true, chosen, average="macro"),
+        "balanced_accuracy": reference.balanced_accuracy_score(true, chosen),
+    }
+    for name, value in expected.items():
+        assert Metric(name, TASKS["multiclass"])(one_hot[true], one_hot[chosen]) == pytest.approx(value)
+
+
+def test_one_yes_or_no_column():
+    truth, _, chosen, _ = tags(0, classes=1)
+    expected = {
+        "f1": reference.f1_score(truth, chosen),
+        "balanced_accuracy": reference.balanced_accuracy_score(truth, chosen),
+        "quadratic_kappa": reference.cohen_kappa_score(truth, chosen),
+    }
+    for name, value in expected.items():
+        assert Metric(name, TASKS["multilabel"], n_classes=1)(truth, chosen) == pytest.approx(value)
+
+
+def test_average_precision_with_several_true_tags():
+    # Hits in places 1 and 3, of two true tags: (1/1 + 2/3) / 2.
+    score = Metric("map@3", TASKS["multilabel"])(np.array([[1, 0, 1, 0]]), np.array([[0.9, 0.8, 0.7, 0.1]]))
+    assert score == pytest.approx(5 / 6)
+
+
+def test_a_team_s_own_metric(workspace, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "def misses(targets, answer):\n    return abs(targets - answer).sum()\nmisses.greater_is_better = False\n"
+    )
+    metric = workspace(metric="own.py:misses").metric
+    truth, answer = np.array([[1, 0], [0, 0]], np.uint8), np.array([[0, 1], [0, 1]], np.uint8)
+    assert (metric(truth, answer), metric(truth, answer, np.array([0, 2])), metric.greater_is_better) == (3, 2, False)
+    with pytest.raises(teamstack.DataError, match="Did you mean 'misses'"):
+        workspace(metric="own.py:mises").metric(truth, answer)

@@ -1,0 +1,155 @@
+import json
+import random
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import teamstack
+from teamstack import DataError, tables
+from teamstack.fgvc import read_fgvc
+from teamstack.predictions import read_predictions
+from teamstack.settings import read_yaml
+from teamstack.tables import read_table
+
+IDS = ["007", "1e5", "NA", "é"]
+CLEAN = "id,p\n007,0.5\n1e5,0.25\nNA,1e-3\né,1\n"
+SAVED = {
+    "clean": CLEAN,
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "excel abroad": CLEAN.replace(",", ";").replace(".", ","),
+    "separator hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "title": "Fold results\n\n" + CLEAN,
+    "padded title": "Fold results,\n,\n" + CLEAN,
+    "empty rows": CLEAN.replace("\nNA", "\n\n,\n  \nNA") + ",\n\n",
+    "empty column": CLEAN.replace("\n", ",\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "capitals": CLEAN.replace("id,p", "ID,P"),
+    "joined files": CLEAN.replace("NA", "id,p\nNA"),
+    "percent": CLEAN.replace("0.25", "25%"),
+    "pandas index": ",id,p\n0,007,0.5\n1,1e5,0.25\n2,NA,0.001\n3,é,1\n",
+    "R write.csv": '"","id","p"\n"1","007",0.5\n"2","1e5",0.25\n"3","NA",0.001\n"4","é",1\n',
+    "R write.table": '"id","p"\n"1","007",0.5\n"2","1e5",0.25\n"3","NA",0.001\n"4","é",1\n',
+}
+
+
+def saved(tmp_path, content, name="table.csv"):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return tmp_path / name
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, way):
+    table = read_table(saved(tmp_path, SAVED[way]))
+    assert table.text(table.id_column()) == IDS
+    assert table.numbers(table.require("p")).tolist() == [0.5, 0.25, 0.001, 1]
+
+
+def test_rows_are_numbered_as_an_editor_shows_them(tmp_path):
+    assert read_table(saved(tmp_path, "Title\n\nid,p\na,1\n\n \nb,2\n")).rows.tolist() == [4, 7]
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (CLEAN + "x,1,2\n", "row 6: the row has 3 cells"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (("id,p\n" + "a,1\n" * 9000 + "é,1\n").encode("cp1252"), "not UTF-8"),
+        ("", "no rows"),
+        ("id,p\n", "no rows"),
+        ("id,p,p\na,1,2\n", "more than one column is named 'p'"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:1\nsize 9\n", "git lfs pull"),
+        ("id,p\n<<<<<<< HEAD\na,1\n", "merge conflict"),
+        ("id," + "x" * 2**23, "past the limit"),
+    ],
+    ids=lambda value: value if len(value) < 40 and isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_read_says_why(tmp_path, content, said):
+    with pytest.raises(DataError, match=said):
+        read_table(saved(tmp_path, content))
+
+
+def test_a_file_past_the_size_limit_is_not_opened(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as stream:
+        stream.truncate(tables.MOST_BYTES + 1)
+    with pytest.raises(DataError, match="the limit for its kind"):
+        read_table(tmp_path / "huge.csv")
+
+
+def test_parquet_from_pandas_with_its_index_nulls_and_categories(tmp_path):
+    frame = pd.DataFrame({"p": [0.5, None], "n": pd.array([None, 2], "Int8"), "c": pd.Categorical(["0.1", "x"])})
+    frame.set_axis(pd.Index([7, 9], name="id")).to_parquet(tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet")
+    assert table.text(table.id_column("id")) == ["7", "9"]
+    np.testing.assert_array_equal([table.numbers(name) for name in "pnc"], [[0.5, np.nan], [np.nan, 2], [0.1, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("a: " + "[" * 5000, "levels deep"),
+        ("a: &a [*a]", "values"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)), "values"),
+        ("a: 1\na: 2", "row 2.*given twice"),
+        ("a: !!python/object/apply:os.getcwd []", "cannot be read"),
+    ],
+    ids=["deep", "endless", "enormous", "repeated", "code"],
+)
+def test_yaml_past_its_limits_is_refused(tmp_path, text, said):
+    with pytest.raises(DataError, match=said):
+        read_yaml(saved(tmp_path, text, "a.yaml"))
+
+
+def test_deep_json_is_refused(tmp_path):
+    with pytest.raises(DataError, match="nested"):
+        read_fgvc(saved(tmp_path, "[" * 200_000, "a.json"))
+
+
+def mutate(content, chance):
+    content = bytearray(content)
+    pieces = [
+        b",",
+        b";",
+        b"\n",
+        b"\r",
+        b'"',
+        b"\0",
+        b"\xff",
+        b" ",
+        b"-",
+        b"#",
+        b"[",
+        b"{",
+        b": ",
+        b"nan",
+        b"1e999",
+        b"!!int ",
+    ]
+    for _ in range(chance.randint(1, 4)):
+        start = chance.randrange(min(len(content), chance.choice([30, 10**6])) + 1)
+        content[start : start + chance.choice([0, 0, 1, 5, 10**6])] = chance.choice([b"", *pieces])
+    return bytes(content)
+
+
+@pytest.mark.parametrize(
+    "name", ["labels.csv", "sample.csv", "folds/folds.csv", "competition.yaml", "oof.csv", "oof.parquet", "a.json"]
+)
+def test_a_damaged_file_is_read_or_refused_but_never_crashes(workspace, hand_in, tmp_path, name):
+    oof = hand_in(workspace(rows=24), "a/b") / "oof.parquet"
+    saved(tmp_path, oof.read_bytes(), "oof.parquet")
+    pd.read_parquet(oof).to_csv(tmp_path / "oof.csv", index=False)
+    saved(tmp_path, json.dumps({"annotations": [{"image_id": 1, "label_id": [2, 3]}], "images": [{"id": 1}]}), "a.json")
+    original, chance, refused = (tmp_path / name).read_bytes(), random.Random(name), 120
+    for _ in range(refused):
+        saved(tmp_path, mutate(original, chance), name)
+        with suppress(DataError):
+            competition = teamstack.load(tmp_path)
+            read_fgvc(tmp_path / "a.json")
+            values = read_predictions(competition, tmp_path / (name if "oof" in name else "oof.csv"), "oof")[0]
+            assert (np.abs(values.values[~values.missing] - 0.5) <= 0.5).all()
+            refused -= 1
+    assert refused > 30
