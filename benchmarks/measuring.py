@@ -1,0 +1,34 @@
+"""Times a command as a whole process, start-up included."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+TEAMSTACK = Path(sys.executable).with_name("teamstack")
+
+
+class Measured(NamedTuple):
+    seconds: float
+    processor_seconds: float
+    gigabytes: float
+    output: str
+
+
+def measure(command: Sequence[str | Path], folder: Path | None = None) -> Measured:
+    """Stops the benchmark, with what the command said, if it fails."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=errors)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{output.read()}{errors.read()}")
+        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+        return Measured(seconds, usage.ru_utime + usage.ru_stime, peak, output.read())
