@@ -1,0 +1,212 @@
+"""Out-of-fold predictions made on rows that the model trained on.
+
+A good score is no evidence: a strong model is as strong on new images as on its folds. A leak is
+an edge that does not carry over: to the holdout, to test, or to the other folds.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from teamstack.audit.evidence import QUORUM, Dossier, Finding, Panel, Sheet
+from teamstack.audit.mix import Mixes, cell_weights, given_truth
+from teamstack.audit.statistics import TINY, Array, row_products, z_gap
+from teamstack.errors import count
+
+_REMEDY = "Predict each fold with the network that did not train on it, nor on labels made from it."
+_LEAK = "made on rows that the model trained on"
+_CLEAR = 5.0
+_UNDECIDED = 0.35
+_OR_SCALE = " (unless the test file is on another scale)"
+# measure: the ratio that is suspect, the measure that shows whether new images are harder for all, the evidence
+_MEASURES = {
+    "error": (2.0, "error", "the squared error is {before:.3g} here and {after:.3g} on the holdout"),
+    "doubt": (
+        1.6,
+        "change",
+        "its doubt, p(1 - p), is {after:.3g} on test, where these rows allow at most {before:.3g}" + _OR_SCALE,
+    ),
+    "wavering": (
+        1.6,
+        "change",
+        "it is often undecided on test ({after:.3g}), but hardly ever undecided or wrong here ({before:.3g})"
+        + _OR_SCALE,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class _Drop:
+    """A per-row measure of error, on the folds and on new images."""
+
+    before: float
+    after: float
+    z: float
+
+    @classmethod
+    def between(cls, before: Array, after: Array, clumping: float = 1.0) -> "_Drop":
+        return cls(float(before.mean()), float(after.mean()), z_gap(after, before) / clumping)
+
+    @property
+    def ratio(self) -> float:
+        return (self.after + 1e-3) / (self.before + 1e-3)
+
+
+def check_leaks(team: list[Dossier], mixes: Mixes) -> None:
+    panels = {kind: Panel(team, kind) for kind in ("oof", "test")}
+    models = {oof: d for d in team if (oof := d.sound("oof")) and oof.skill >= 0.15}
+    errors = {oof: _squared_errors(oof) for oof in models}
+    drops = {oof: _drops(dossier, oof, mixes) for oof, dossier in models.items()}
+    by_fold = {oof: _best_fold(oof, errors[oof]) for oof in models}
+    for oof, dossier in models.items():
+        others = [other for other in panels["oof"].others(oof) if other in models]
+        usual = float(np.median([errors[other].mean() for other in others])) if others else np.inf
+        findings = [_one_fold(oof, by_fold[oof], others, errors)]
+        if errors[oof].mean() < 0.75 * usual:
+            findings += [
+                _lost_edge(measure, drops[oof][measure], [drops[other] for other in others if measure in drops[other]])
+                for measure in _MEASURES
+                if measure in drops[oof]
+            ]
+            findings.append(_rescues(dossier, oof, panels, mixes))
+        oof.condemn(max(filter(None, findings), key=lambda found: found.proven, default=None))
+
+
+def _finding(evidence: str, proven: bool) -> Finding:
+    verdict = f"a leak: predictions were {_LEAK}" if proven else f"a possible leak ({_LEAK})"
+    return Finding(f"{verdict}; {evidence}", _REMEDY, proven)
+
+
+def _squared_errors(sheet: Sheet) -> Array:
+    misses = sheet.given() - given_truth(sheet)
+    return row_products(misses, misses)
+
+
+def _drops(dossier: Dossier, oof: Sheet, mixes: Mixes) -> dict[str, _Drop]:
+    """Each measure on new images, against the most that the folds allow under either class mix.
+
+    Test has no labels, but it shows the error that the model expects. Averaging the folds raises the doubt p(1 - p)
+    by their variance, which is at most their squared error. And by Jensen's inequality, a mean cannot lie further
+    into the undecided middle than its parts lie towards the wrong answer.
+    """
+    values, truth = oof.given(), given_truth(oof)
+    misses, doubts = np.abs(values - truth), values * (1 - values)
+    drops = {}
+
+    def add(new: Sheet, **measures: tuple[Array, Array]) -> None:
+        weightings = np.ones_like(truth), cell_weights(truth, mixes.shares(oof, new))
+        for name, (before, after) in measures.items():
+            most = max((row_products(before, weights) for weights in weightings), key=np.sum)
+            drops[name] = _Drop.between(most, np.einsum("ij->i", after), oof.sample.clumping**0.5)
+
+    if holdout := dossier.sound("holdout"):
+        add(holdout, error=(np.square(misses), np.square(holdout.given() - given_truth(holdout))))
+    if test := dossier.sound("test"):
+        new = test.given()
+        new_doubts = new * (1 - new)
+        wavering = np.maximum(misses - _UNDECIDED, 0), np.maximum(np.minimum(new, 1 - new) - _UNDECIDED, 0)
+        add(test, doubt=(doubts + np.square(misses), new_doubts), wavering=wavering, change=(doubts, new_doubts))
+    return drops
+
+
+def _lost_edge(measure: str, drop: _Drop, peers: list[dict[str, _Drop]]) -> Finding | None:
+    bar, yardstick, wording = _MEASURES[measure]
+    if drop.z < _CLEAR or drop.ratio < bar:
+        return None
+    evidence = wording.format(before=drop.before, after=drop.after)
+    if not peers:
+        return _finding(evidence, proven=False) if drop.ratio >= 1.25 * bar else None
+    # Where the new images are harder for everyone, the best model has the furthest to fall.
+    usual = float(np.median([peer[yardstick].ratio for peer in peers]))
+    best = min(peer[measure].after for peer in peers)
+    if usual > 1.35:
+        is_outlier = drop.ratio >= 2 * bar * usual and drop.after >= 0.9 * best
+        return _finding(evidence, proven=False) if is_outlier else None
+    is_material = drop.after - drop.before >= 0.3 * best
+    if not is_material and drop.ratio < 2 * bar:
+        return None
+    evidence += f"; there is no such gap in {count(len(peers), 'other model')}"
+    return _finding(evidence, proven=is_material and len(peers) >= QUORUM)
+
+
+def _best_fold(oof: Sheet, errors: Array) -> tuple[int, _Drop] | None:
+    assert oof.sample.folds is not None
+    folds = oof.sample.folds[oof.sample.rows][oof.present]
+    sizes = np.bincount(folds)
+    judged = np.flatnonzero(sizes >= 30)
+    if len(judged) < 3:
+        return None
+    ranked = judged[np.argsort(np.bincount(folds, errors)[judged] / sizes[judged])]
+    best, typical = ranked[0], np.isin(folds, ranked[1 : len(ranked) // 2 + 1])
+    return int(best), _Drop.between(errors[folds == best], errors[typical], oof.sample.clumping**0.5)
+
+
+def _one_fold(
+    oof: Sheet, best: tuple[int, _Drop] | None, others: list[Sheet], errors: dict[Sheet, Array]
+) -> Finding | None:
+    """One fold far better than the rest, as when one network predicted another's fold."""
+    if best is None or best[1].ratio < 2.5 or best[1].z < _CLEAR + 1:
+        return None
+    fold, drop = best
+    assert oof.sample.folds is not None
+    inside = oof.sample.folds[oof.sample.rows] == fold
+    peers = [
+        _Drop.between(errors[other][rows], errors[other][~rows])
+        for other in others
+        if 0 < (rows := inside[other.present]).sum() < other.size
+    ]
+    if peers and np.median([peer.ratio for peer in peers]) > 1.3:
+        return None  # an easy fold
+    if not peers and oof.sample.groups is not None:
+        return None  # groups can make a fold easy, and there is nobody to ask
+    evidence = f"fold {fold} has a squared error of {drop.before:.3g}, the others {drop.after:.3g}"
+    unrivalled = sum(drop.before < 0.5 * peer.before for peer in peers)
+    is_ordinary_elsewhere = any(drop.after > 0.7 * peer.after for peer in peers)
+    proven = unrivalled >= max(QUORUM, 0.75 * len(peers)) and is_ordinary_elsewhere
+    return _finding(evidence, proven)
+
+
+def _rescues(dossier: Dossier, oof: Sheet, panels: dict[str, Panel], mixes: Mixes) -> Finding | None:
+    """Where the others are all sure and wrong, a strong model overrules them, on test as well."""
+    test = dossier.sound("test")
+    others = panels["oof"].others(oof)
+    names = {other.model.name for other in others}
+    test_others = [o for o in panels["test"].members if o.model.name in names]
+    if test is None or not test_others or len(test_others) < 0.75 * len(others):
+        return None
+    truth = given_truth(oof)
+    consensus = panels["oof"].consensus(oof)[oof.present]
+    fooled = np.abs(consensus - truth) > 0.8
+    if fooled.sum() < 30:
+        return None
+    credit = 1 - np.abs(oof.given() - truth)[fooled]
+    weights = np.minimum(cell_weights(truth, mixes.shares(oof, test)), 1)[fooled]
+    # The test consensus comes from the same models, so that both are equally sure of themselves.
+    new_consensus = sum(other.values() for other in test_others) / len(test_others)
+    sure = (np.abs(new_consensus - 0.5) > 0.25)[test.present]
+    dissent = np.abs(test.given() - (new_consensus > 0.5)[test.present])[sure]
+    for level in (0.8, 0.65, 0.5, 0.35):
+        rescued = credit >= level
+        expected = weights[rescued].sum() * test.size / oof.size
+        found = int((dissent >= 0.85 * level).sum())  # averaging the folds softens dissent
+        spread = np.sqrt(expected * (1 + test.size / oof.size) + TINY)
+        if rescued.mean() >= 0.5 and found < 0.4 * expected and expected - found > _CLEAR * spread:
+            evidence = (
+                f"it overrules {len(others)} other models on {rescued.mean():.0%} of their "
+                f"confident mistakes, which would be {expected:.0f} times in {test.size:,} test "
+                f"rows; there it does so {found} times"
+            )
+            if _are_shared(oof, others):
+                return _finding(evidence, len(others) >= QUORUM and found < 0.3 * expected)
+    return None
+
+
+def _are_shared(oof: Sheet, others: list[Sheet]) -> bool:
+    """Mistakes that models make independently are noise, which averaging takes out of test."""
+    if len(others) < 2:
+        return False
+    truth = oof.sample.truth
+    first, second = (
+        np.abs(sum(sheet.values() for sheet in half) / len(half) - truth) for half in (others[::2], others[1::2])
+    )
+    return bool((second[first > 0.8] > 0.5).sum() > 0.7 * (first > 0.8).sum())

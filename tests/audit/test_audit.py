@@ -1,0 +1,157 @@
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy.stats import rankdata
+from sklearn.metrics import roc_auc_score
+
+from audit_teams import FAULTS, KINDS, MULTILABEL_ONLY, Scene, judge, model_of, plant, random_scene, simulate
+from teamstack.audit import audit
+from teamstack.audit.statistics import ranks
+from teamstack.choices import Choices
+
+MIXED = Scene(rows=2000, test_rows=2000, models=("weak", "strong", "weighted", "plain", "plain", "plain"))
+SCENES = {
+    "multilabel": MIXED,
+    "multiclass": replace(MIXED, task="multiclass", classes=10, holdout_rows=600, mix_shift=0.7),
+}
+# Nothing shows that these are wrong, or which of two models is the copy.
+ONLY_WARNED = ("copy", "rounded copy", "rescaled copy", "test sharpened")
+EITHER = ("both shuffled", "test squared", "test square-rooted", "test flattened")
+team = cache(simulate)
+
+
+def failures(problems):
+    return [str(problem) for problem in problems if not problem.warning]
+
+
+def messages(competition, models):
+    return [problem.message for problem in audit(competition, models)]
+
+
+@pytest.mark.parametrize(
+    ("task", "fault"),
+    [(task, fault) for task in SCENES for fault in FAULTS if task == "multilabel" or fault not in MULTILABEL_ONLY],
+)
+def test_names_each_fault_and_blames_nobody_else(task, fault):
+    competition, models = team(SCENES[task])
+    problems = audit(competition, plant(fault, competition, models))
+    allowed = ["warned"] if fault in ONLY_WARNED else ["failed", "warned"] if fault in EITHER else ["failed"]
+    assert judge(fault, problems) in allowed
+    assert {problem.file.parts[0] for problem in problems} == {"faulty"}
+
+
+def test_fails_none_of_100_sound_teams():
+    for seed in range(100):
+        scene = random_scene(seed)
+        scene = replace(scene, rows=min(scene.rows, 1000), test_rows=min(scene.test_rows, 1000))
+        assert failures(audit(*simulate(scene))) == [], scene
+
+
+@pytest.mark.parametrize("task", SCENES)
+@pytest.mark.parametrize("rows", [100, 1000])
+def test_says_nothing_of_unusual_but_sound_models(task, rows):
+    kinds = ("plain", "plain", *(kind for kind in KINDS if kind != "noise"))
+    competition, models = simulate(
+        Scene(task, rows=rows, test_rows=rows, holdout_rows=100, models=kinds, mix_shift=1.5)
+    )
+    random = np.random.default_rng(0)
+    for name, draw in {
+        "uniform": random.random,
+        "normal": lambda size: competition.task.link(random.normal(size=size)),
+    }.items():
+        files = {kind: competition.task.normalise(draw((rows, 8))) for kind in ("oof", "test")}
+        models.append(model_of(f"noise/{name}", **files))
+    assert messages(competition, models) == []
+
+
+@pytest.mark.parametrize("fault", ["leak, 90% label", "oof shuffled", "test shuffled", "constant column"])
+def test_what_cannot_be_undone_needs_three_witnesses_to_fail(fault):
+    competition, models = team(MIXED)
+    verdicts = [judge(fault, audit(competition, plant(fault, competition, models[-size:]))) for size in (3, 4)]
+    assert verdicts == ["warned", "failed"]
+
+
+def test_copies_are_one_witness():
+    competition, models = team(MIXED)
+    triplets = [replace(models[3], name=f"a/{number}") for number in range(3)]
+    assert failures(audit(competition, plant("test shuffled", competition, [*triplets, models[4]]))) == []
+
+
+@pytest.mark.parametrize("fault", ["oof one row off", "oof in fold order", "two columns swapped", "link twice"])
+@pytest.mark.parametrize("scene", [MIXED, replace(MIXED, task="multiclass", classes=2, rows=300)])
+def test_what_can_be_undone_fails_a_lone_model(fault, scene):
+    competition, models = team(scene)
+    assert judge(fault, audit(competition, plant(fault, competition, models[-1:]))) == "failed"
+
+
+def test_a_swap_comes_with_its_classes_and_the_true_auc():
+    competition, (*_, model) = team(MIXED)
+    wrong, truth = model.oof.values[:, [0, 5, 2, 3, 4, 1, 6, 7]], competition.train.targets[:, [1, 5]]
+    before, after = (roc_auc_score(truth, values[:, [1, 5]]) for values in (wrong, model.oof.values))
+    (message,) = messages(competition, [model_of("a/b", oof=wrong, test=model.test.values)])
+    assert "column c5 holds class c1, column c1 holds class c5" in message
+    assert f"from {before:.3f} to {after:.3f}" in message
+
+
+def test_finds_yes_and_no_swapped():
+    competition, (model,) = simulate(Scene(classes=1, models=("plain",)))
+    problems = audit(competition, [model_of("a/b", oof=1 - model.oof.values, test=1 - model.test.values)])
+    assert "yes and no are swapped" in failures(problems)[0]
+
+
+def test_finds_numbered_classes_in_text_order_in_a_holdout_only_model():
+    scene = Scene("multiclass", 128, rows=500, test_rows=500, holdout_rows=640, models=("holdout-only",), imbalance=0)
+    competition, (model,) = simulate(scene)
+    order = np.argsort(np.arange(1, 129).astype(str))
+    wrong = model_of("a/b", holdout=model.holdout.values[:, order], test=model.test.values[:, order])
+    assert "class columns are swapped" in failures(audit(competition, [wrong]))[0]
+
+
+def test_a_majority_with_one_bug_does_not_fail_the_sound_model():
+    competition, models = team(MIXED)
+    wrong = [replace(plant("common and rare swapped", competition, [model])[0], oof=model.oof) for model in models[3:]]
+    problems = audit(competition, [models[1], *wrong])
+    assert [problem for problem in problems if problem.file.parts[0] != "faulty"] == []
+
+
+def test_missing_rows_neither_hide_a_fault_nor_make_one():
+    competition, models = simulate(replace(MIXED, models=("gappy",) * 4))
+    assert messages(competition, models[:2]) == []
+    assert (
+        judge("two swapped in test", audit(competition, plant("two swapped in test", competition, models))) == "failed"
+    )
+    nothing = model_of("a/b", oof=models[0].oof.values * np.nan, test=models[0].test.values * np.nan)
+    assert messages(competition, [*models, nothing]) == messages(competition, []) == []
+
+
+def test_a_baseline_of_class_shares_is_only_warned_about():
+    competition, models = team(MIXED)
+    shares = np.tile(competition.train.targets.mean(axis=0), (2000, 1))
+    problems = audit(competition, [*models, model_of("a/prior", oof=shares, test=shares)])
+    assert [problem.warning for problem in problems] == [True, True]
+
+
+def test_an_accepted_model_is_not_named():
+    competition, models = simulate(MIXED)
+    models = plant("oof shuffled", competition, models)
+    assert failures(audit(competition, models))
+    competition.choices = Choices(accept=["faulty/*"])
+    assert audit(competition, models) == []
+
+
+def test_reads_a_real_workspace(workspace, hand_in):
+    from teamstack.models import read_folder
+
+    competition = workspace(rows=300)
+    model, _ = read_folder(competition, hand_in(competition, "ann/net"), "ann/net")
+    assert audit(competition, [model]) == []
+    shifted = replace(model, oof=replace(model.oof, values=np.roll(model.oof.values, -1, axis=0)))
+    (problem,) = audit(competition, [shifted])
+    assert problem.file == model.oof.file and "1 row too high" in problem.message
+
+
+def test_ranks_agree_with_scipy():
+    values = np.random.default_rng(0).integers(0, 9, (50, 3))
+    assert ranks(values) == pytest.approx((rankdata(values, axis=0) - 0.5) / 50)
