@@ -1,0 +1,2 @@
+tasks: [multiclass, multilabel]
+presets: [furniture, planet]

@@ -1,0 +1,39 @@
+"""Bottleneck stacking: frozen networks' features for each image and its mirror, PCA to a third, and an MLP."""
+
+from pydantic import Field, PositiveInt
+
+from teamstack_train import losses, views
+from teamstack_train.extras.bottleneck import Bottleneck, BottleneckSettings, run_bottleneck
+from teamstack_train.extras.mlp import Head, mlp
+from teamstack_train.optimisers import adam
+from teamstack_train.schedules import cosine
+
+
+class Settings(BottleneckSettings):
+    # False halves the time that extraction takes.
+    mirror: bool = True
+    share: float = Field(1 / 3, gt=0, le=1)
+    whiten: float = Field(0.5, ge=0, le=1)
+    hidden: list[PositiveInt] = Field([1024])
+    dropout: float = Field(0.5, ge=0, lt=1)
+    # For multiclass tasks whose test set has as many images of each class.
+    balanced: bool = False
+
+
+def recipe(settings: Settings) -> Bottleneck:
+    return Bottleneck(
+        views=views.mirror() if settings.mirror else views.whole(),
+        share=settings.share,
+        whiten=settings.whiten,
+        head=Head(
+            epochs=15,
+            schedule=cosine(settings.rate),
+            network=mlp(settings.hidden, settings.dropout),
+            optimiser=adam(weight_decay=0.01),
+            loss=losses.cross_entropy(balanced=settings.balanced),
+        ),
+    )
+
+
+if __name__ == "__main__":
+    run_bottleneck(recipe, Settings)

@@ -1,0 +1,1 @@
+"""Blocks beyond one fine-tuned network: bottleneck stacking, a spatial transformer and specialists."""

@@ -1,0 +1,150 @@
+"""A pretrained network that is never trained: image files in, pooled features out."""
+
+import hashlib
+import itertools
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from teamstack.errors import DataError, UsageError, suggestion
+from teamstack.files import fingerprint
+from teamstack.settings import Settings
+from teamstack_train.backbones import load_backbone
+from teamstack_train.bands import Bands
+from teamstack_train.cache import conform, read_square
+from teamstack_train.device import Runtime, send
+from teamstack_train.folding import fold_batch_norms
+from teamstack_train.images import Pixels, UnreadableImage
+from teamstack_train.network import Extractor
+from teamstack_train.settings import ModelSettings
+from teamstack_train.views import View, render
+
+_CPU_PIXELS_A_PASS = 8 * 224 * 224
+
+
+class Network(Settings):
+    """One entry of ``networks``. A bare name will do."""
+
+    backbone: str
+    size: int | None = Field(None, ge=8, le=4096)
+    """By default the size that it was trained at."""
+    weights: str | None = None
+    layers: list[str] = Field(default_factory=list)
+    """Inner layers to pool as well. Early ones keep the colour and texture that the last has learned to ignore."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"backbone": given} if isinstance(given, str) else given
+
+
+class Frozen:
+    """Loads its network on first use, so that features found in the cache cost no download."""
+
+    def __init__(self, network: Network, settings: ModelSettings, bands: Bands, runtime: Runtime) -> None:
+        self.network, self.settings, self.bands, self.runtime = network, settings, bands, runtime
+
+    @cached_property
+    def key(self) -> str:
+        """Changes with whatever changes the features of an image, rounding apart."""
+        settings, file = self.settings, Path(self.network.weights or "")
+        weights = "pretrained" if settings.pretrained else f"seed {settings.seed}"
+        if file.is_file():
+            with file.open("rb") as content:
+                weights = hashlib.file_digest(content, "sha256").hexdigest()
+        elif self.network.weights:
+            weights = "absent"
+        bands = self.bands.stored, self.bands.names, self.bands.gain.tolist(), self.bands.offset.tolist()
+        reading = settings.fit, settings.oversample, settings.precision, bands
+        return fingerprint(self.network.model_dump_json(exclude={"weights"}), weights, repr(reading))
+
+    @torch.no_grad()
+    def features(self, paths: Sequence[Path | None], views: Sequence[View], strict: bool = False) -> Tensor:
+        """Images x views x width, NaN for an absent image. Unless ``strict``, an unreadable one counts as absent.
+
+        They are bfloat16, which halves the cache and cannot overflow as float16 would.
+        """
+        body, size, width = self._loaded
+        batch = max(1, _CPU_PIXELS_A_PASS // size**2) if self.runtime.device.type == "cpu" else self.settings.batch
+
+        def read(path: Path | None) -> Pixels | None:
+            if path is None:
+                return None
+            try:
+                pixels = read_square(path, round(size * self.settings.oversample), self.settings.fit)
+            except UnreadableImage:
+                if strict:
+                    raise
+                return None
+            return conform(pixels, self.bands.channels, np.dtype(self.bands.stored_dtype), path)
+
+        features = torch.full((len(paths), len(views), width), torch.nan, dtype=torch.bfloat16)
+        rows, found = list[int](), []
+        with ThreadPoolExecutor(os.cpu_count()) as pool, self.runtime.autocast():
+            readable = ((row, pixels) for row, pixels in enumerate(pool.map(read, paths)) if pixels is not None)
+            while some := dict(itertools.islice(readable, batch)):
+                with torch.autocast(self.runtime.device.type, enabled=False):
+                    images = self.bands(send(np.stack(list(some.values())), self.runtime.device))
+                    shown = list(render(views, images, size))
+                found.append(torch.stack([body(view) for view in shown], dim=1))
+                rows += some
+        if rows:
+            features[rows] = torch.cat(found).bfloat16().cpu()
+        if not features[rows].isfinite().all():
+            raise DataError(f"{self.network.backbone} gave features that are not finite. Set `precision: float32`.")
+        return features
+
+    @cached_property
+    def _loaded(self) -> tuple[nn.Module, int, int]:
+        """The network, the side of its images and the number of its features."""
+        network, runtime = self.network, self.runtime
+        # An untrained network must be the same one when the cache is resumed, and at `predict`.
+        torch.manual_seed(self.settings.seed)
+        backbone = load_backbone(network.backbone, self.settings.pretrained, network.weights, network.size)
+        size = network.size or backbone.native_size
+        extractor = Extractor(backbone, size, self.bands.names)
+        example = torch.zeros(1, len(self.bands.names), size, size)
+        if any(isinstance(layer, nn.BatchNorm2d) for layer in extractor.modules()):
+            fold_batch_norms(extractor, example)
+        body = _Tapped(extractor, network).eval().requires_grad_(False)
+        width = body(example).shape[1] if network.layers else extractor.width
+        runtime.place(body)
+        if runtime.dtype == torch.bfloat16:  # Under autocast alone, the layers between products stay in float32.
+            extractor.layers.bfloat16()
+        if runtime.compile:
+            body.compile()
+        return body, size, width
+
+
+class _Tapped(nn.Module):
+    """The extractor's features, then the pooled output of each named layer."""
+
+    def __init__(self, extractor: Extractor, network: Network) -> None:
+        super().__init__()
+        self.extractor, self.taps = extractor, list[Tensor]()
+        known = dict(extractor.layers.named_modules())
+        for name in network.layers:
+            if name not in known:
+                hint = suggestion(name, known) or "Name layers as the network's named_modules() does."
+                raise UsageError(f"{network.backbone} has no layer {name!r}. {hint}".strip())
+            known[name].register_forward_hook(lambda layer, inputs, output: self.taps.append(_pooled(output)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        self.taps.clear()
+        return torch.cat([self.extractor(images).float(), *self.taps], dim=1)
+
+
+def _pooled(output: object) -> Tensor:
+    if not isinstance(output, Tensor):
+        raise UsageError(f"One of `layers` returns a {type(output).__name__}. Name layers that return one tensor.")
+    if output.ndim == 3:  # Tokens, of which the first is the class token where there is one.
+        return output[:, 1:].mean(1, dtype=torch.float32)
+    return output.flatten(2).mean(2, dtype=torch.float32) if output.ndim > 3 else output.to(torch.float32, copy=True)

@@ -1,0 +1,121 @@
+"""Frozen features and their cache."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from teamstack.errors import UsageError
+from teamstack_train import views
+from teamstack_train.backbones import load_backbone
+from teamstack_train.bands import Bands
+from teamstack_train.device import choose_runtime
+from teamstack_train.extras import feature_cache
+from teamstack_train.extras.feature_cache import ImageFiles, cached_features
+from teamstack_train.extras.frozen import Frozen, Network
+
+NAME = "small:8-16"
+
+
+@pytest.fixture
+def paths(tmp_path):
+    files = [tmp_path / f"{number}.png" for number in range(10)]
+    for file, pixels in zip(files, np.random.default_rng(0).integers(0, 256, (10, 32, 32, 3), np.uint8), strict=True):
+        Image.fromarray(pixels).save(file)
+    return files
+
+
+@pytest.fixture
+def frozen(tiny):
+    def make(precision="float32", seed=0, **network):
+        runtime = choose_runtime("cpu", precision)
+        return Frozen(Network(backbone=NAME, **network), tiny(precision=precision, seed=seed), Bands(3), runtime)
+
+    return make
+
+
+@pytest.fixture
+def extracted(monkeypatch):
+    """Notes (images, views) for each extraction, with four images to a file."""
+    calls, features = [], Frozen.features
+
+    def noting(self, paths, shown):
+        calls.append((len(paths), len(shown)))
+        return features(self, paths, shown)
+
+    monkeypatch.setattr(feature_cache, "ROWS_A_FILE", 4)
+    monkeypatch.setattr(Frozen, "features", noting)
+    return calls
+
+
+def cached(frozen, paths, shown=None):
+    images = ImageFiles(paths, "train images")
+    return torch.cat(list(cached_features(frozen, images, shown or views.mirror(), paths[0].parent / "cache")))
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_features_are_the_plain_networks_at_its_own_size_and_normalisation(frozen, paths, precision):
+    torch.manual_seed(0)
+    backbone = load_backbone(NAME, pretrained=False)
+    images = torch.tensor(np.stack([np.array(Image.open(path)) for path in paths])) / 255
+    images = ((images - torch.tensor(backbone.mean)) / torch.tensor(backbone.std)).permute(0, 3, 1, 2)
+    network = backbone.module.eval().requires_grad_(False)
+    expected = [torch.cat([network(view), network[0](view).mean((2, 3))], 1) for view in (images, images.flip(3))]
+    found = frozen(precision, layers=["0"]).features(paths, views.mirror()).float()
+    torch.testing.assert_close(
+        found, torch.stack(expected, 1), rtol=0.01, atol=1e-4 if precision == "float32" else 5e-3
+    )
+
+
+def test_absent_and_unreadable_images_leave_the_others_in_their_rows(frozen, paths):
+    whole = frozen().features(paths, views.whole())
+    paths[6].write_text("<html>gone</html>")
+    found = frozen().features([*paths[:2], None, *paths[3:]], views.whole())
+    assert found.isnan().all(2).flatten().nonzero().flatten().tolist() == [2, 6]
+    torch.testing.assert_close(found[[0, 3, 7, 9]], whole[[0, 3, 7, 9]])
+    assert frozen().features([None], views.whole()).isnan().all()
+
+
+def test_only_what_the_cache_lacks_is_extracted(frozen, paths, extracted, tmp_path):
+    cached(frozen(), [*paths[:9], None], views.whole())
+    extracted.clear()
+    cached(frozen(), paths)  # A view is added, and the last image arrives.
+    assert extracted == [(4, 1), (4, 1), (2, 2)]
+    extracted.clear()
+    Image.new("RGB", (20, 20), "red").save(paths[5])
+    min((tmp_path / "cache").rglob("*-00000.safetensors")).write_bytes(b"damaged")
+    found = cached(frozen(), paths)
+    assert extracted == [(4, 1), (4, 2)]
+    torch.testing.assert_close(found, frozen().features(paths, views.mirror()))
+
+
+def test_an_interrupted_extraction_carries_on_and_a_finished_one_loads_no_network(frozen, paths, extracted):
+    def stopping(some, shown):
+        if extracted:
+            raise KeyboardInterrupt
+        return Frozen.features(first, some, shown)
+
+    first = frozen()
+    first.features = stopping
+    with pytest.raises(KeyboardInterrupt):
+        cached(first, paths)
+    resumed = cached(frozen(), paths)
+    assert extracted == [(4, 2), (4, 2), (2, 2)]
+    torch.testing.assert_close(resumed, frozen().features(paths, views.mirror()))
+    assert torch.equal(cached(idle := frozen(), paths), resumed)
+    assert "_loaded" not in vars(idle)
+
+
+def test_whatever_changes_the_features_changes_the_key(frozen, tmp_path):
+    file = tmp_path / "weights.safetensors"
+    keys = [frozen(**change).key for change in ({}, {"size": 24}, {"layers": ["0"]}, {"seed": 1})]
+    for _ in range(2):
+        save_file(load_backbone(NAME, pretrained=False).module.state_dict(), file)
+        keys.append(frozen(weights=str(file)).key)
+    assert len(set(keys)) == len(keys)
+
+
+def test_an_unknown_layer_is_named(frozen, paths):
+    with pytest.raises(UsageError, match=r"no layer '1\.00'.*'1\.0'"):
+        frozen(layers=["1.00"]).features(paths, views.whole())
