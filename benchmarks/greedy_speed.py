@@ -13,8 +13,8 @@ import time
 import numpy as np
 from autogluon.core.metrics import log_loss
 from autogluon.core.models.greedy_ensemble.ensemble_selection import EnsembleSelection
-from simulated_team import Style, simulate
 
+from simulated_team import Style, simulate
 from teamstack.tasks import TASKS
 from teamstack_stacking.greedy import Outcomes, select
 

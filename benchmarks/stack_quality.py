@@ -17,8 +17,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from simulated_team import Splits, Style, planet_targets, random_targets, simulate, write_workspace
 
+from simulated_team import Splits, Style, planet_targets, random_targets, simulate, write_workspace
 from teamstack.progress import track
 from teamstack.tables import read_table
 from teamstack.tasks import TASKS

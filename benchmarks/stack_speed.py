@@ -16,9 +16,9 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from simulated_team import Style, planet_targets, simulate, write_workspace
 
 import teamstack
+from simulated_team import Style, planet_targets, simulate, write_workspace
 from teamstack.competition import Competition
 from teamstack.submission import read_answer
 from teamstack.tables import read_table

@@ -56,7 +56,7 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
     if decision.mean_wins:
         ensemble, method = mean, PLAIN_MEAN
         weights = {PLAIN_MEAN: 1.0} if split == "train" else dict.fromkeys(scored, 1 / len(scored))
-        verdict = f"Fell back to the plain mean: it leads the cross-fitted stack in {metric.name} by a standard error."
+        verdict = f"Fell back to the plain mean: it leads the cross-fitted stack in {metric.name} beyond noise."
     test_probabilities = ensemble.predict(test, task)
 
     own_scores, best_single, best_contributions = _single_models(scored, fallback, judge)

@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from teamstack.competition import Competition
 
 # Standard errors by which a challenger must lead to displace the rule that theory prefers, and
-# by which the plain mean must lead to displace the whole stack.
-MIN_LEAD = 1.0
+# by which the plain mean must lead to displace the whole stack. The true differences are
+# smaller than their noise, so a lower bar would lose more by false switches than it gains.
+MIN_LEAD = 2.0
 _MEAN = "plain mean"
 
 

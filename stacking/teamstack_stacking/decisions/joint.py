@@ -16,13 +16,13 @@ import numpy as np
 from teamstack_stacking.numerics import logit, row_blocks, thin
 
 MAX_SETS = 1024
-FITTING_ROWS = 12_000
-FITTING_ROUNDS = 8
-MATCHING_ROUNDS = 5
+FITTING_ROWS = 10_000
+FITTING_ROUNDS = 3
+MATCHING_STEPS, REMATCHING_STEPS = 6, 1
 # A set's affinity stays near independence until it has been seen or expected this often.
-PRIOR_COUNT = 3.0
+PRIOR_COUNT = 1.0
 # A full step overshoots between two exclusive tags by exactly a factor of two.
-DAMPING = 0.5
+FIRST_STEP, STEP_RANGE = 0.5, (0.02, 2.0)
 
 
 def obeys(sets: np.ndarray, exclusive: Sequence[Sequence[int]], alone: Sequence[int]) -> np.ndarray:
@@ -37,6 +37,12 @@ def set_keys(sets: np.ndarray) -> np.ndarray:
     """One sortable value for each 0/1 row."""
     packed = np.ascontiguousarray(np.packbits(sets, axis=1))
     return packed.view(f"V{packed.shape[1]}").ravel()
+
+
+def unseen_share(targets: np.ndarray) -> float:
+    """The chance that a new image's set is not among the kept ones, by Good and Turing's estimate."""
+    kept = np.sort(np.unique(set_keys(targets), return_counts=True)[1])[-MAX_SETS:]
+    return float(1 - kept[kept > 1].sum() / len(targets))
 
 
 @dataclass(frozen=True)
@@ -56,37 +62,53 @@ class TagSets:
 
         rows = thin(np.flatnonzero(np.isin(which, kept)), FITTING_ROWS)
         observed = np.bincount(which[rows], minlength=len(counts))[kept]
-        wanted = logit(probabilities[rows].astype(np.float32))
-        tilts = wanted.copy()
+        wanted = probabilities[rows].astype(np.float32)
+        tilts = logit(wanted)
         for done in range(FITTING_ROUNDS):
             expected = np.zeros(len(kept))
-            for block in row_blocks(len(rows), len(kept), 1 << 17):
-                odds, scale = model._match(tilts[block], wanted[block])
-                expected += odds @ scale
-            if done >= 2:  # before that the marginals are still too far off to blame the sets
-                exposure = expected / np.exp(model.log_affinity)
-                model.log_affinity[:] = np.log((observed + PRIOR_COUNT) / (exposure + PRIOR_COUNT))
+            for block in row_blocks(len(rows), len(kept), 1 << 18):
+                steps = REMATCHING_STEPS if done else MATCHING_STEPS
+                expected += model._match(tilts[block], wanted[block], steps).sum(axis=1)
+            exposure = expected / np.exp(model.log_affinity)
+            model.log_affinity[:] = np.log((observed + PRIOR_COUNT) / (exposure + PRIOR_COUNT))
         return model
 
     def distributions(self, probabilities: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of rows, each with its (sets, rows) probabilities."""
         for block in row_blocks(len(probabilities), max(self.sets.shape), 1 << 18):
-            wanted = logit(probabilities[block].astype(np.float32))
-            tilts = wanted.copy()
-            for _ in range(MATCHING_ROUNDS):
-                odds, scale = self._match(tilts, wanted)
-            yield block, odds * scale
+            wanted = probabilities[block].astype(np.float32)
+            yield block, self._match(logit(wanted), wanted, MATCHING_STEPS)
 
-    def _match(self, tilts: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The sets' odds and each row's normaliser; moves `tilts` toward the wanted marginals."""
+    def _match(self, tilts: np.ndarray, wanted: np.ndarray, steps: int) -> np.ndarray:
+        """Move `tilts` toward the wanted marginals, and return the best (sets, rows) probabilities met.
+
+        Tags that come together or exclude each other make a full step overshoot, so each row
+        takes the length that would have suited its last step, and never keeps a step uphill.
+        """
+        goal = logit(wanted)
+        distribution, marginals, loss = self._evaluate(tilts, wanted)
+        lengths = np.full(len(tilts), FIRST_STEP, np.float32)
+        for _ in range(steps):
+            step = lengths[:, None] * (goal - logit(marginals))
+            trial, new_marginals, new_loss = self._evaluate(tilts + step, wanted)
+            slope, curvature = (np.einsum("nc,nc->n", step, end - marginals) for end in (wanted, new_marginals))
+            lengths = (lengths * slope / (np.abs(curvature) + 1e-12)).clip(*STEP_RANGE)
+            worse = new_loss > loss
+            trial[:, worse], new_marginals[worse], step[worse] = distribution[:, worse], marginals[worse], 0
+            distribution, marginals, loss = trial, new_marginals, np.minimum(loss, new_loss)
+            tilts += step
+        return distribution / distribution.sum(axis=0)
+
+    def _evaluate(self, tilts: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The sets' odds, the marginals, and the convex loss that is least where those are the wanted ones."""
         odds = self.sets @ tilts.T
         odds += self.log_affinity[:, None]
-        odds -= odds.max(axis=0)
+        largest = odds.max(axis=0)
+        odds -= largest
         # Subnormal numbers would slow the products that follow many times over.
         np.exp(np.maximum(odds, -50, out=odds), out=odds)
-        scale = 1 / odds.sum(axis=0)
-        tilts += DAMPING * (wanted - logit((self.sets.T @ odds * scale).T))
-        return odds, scale
+        total = odds.sum(axis=0)
+        return odds, odds.T @ self.sets / total[:, None], largest + np.log(total) - np.einsum("nc,nc->n", tilts, wanted)
 
 
 def maximise_f(sets: np.ndarray, distribution: np.ndarray, beta: float) -> np.ndarray:

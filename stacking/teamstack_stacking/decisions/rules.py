@@ -10,7 +10,7 @@ import numpy as np
 
 from teamstack_stacking.decisions import thresholds
 from teamstack_stacking.decisions.independent import independent_bayes
-from teamstack_stacking.decisions.joint import TagSets, maximise_f, obeys, set_keys
+from teamstack_stacking.decisions.joint import TagSets, maximise_f, obeys, set_keys, unseen_share
 from teamstack_stacking.influence import grades
 from teamstack_stacking.numerics import thin
 
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from teamstack.competition import Competition
     from teamstack.metrics import Metric
     from teamstack_stacking.scoring import Judge
+
+# The joint model knows only the tag sets that it saw, so it is preferred where few are new.
+MAX_UNSEEN_SETS = 0.03
 
 
 class Rule(Protocol):
@@ -155,4 +158,6 @@ def rules_for(competition: Competition, per_class: bool) -> tuple[dict[str, Rule
         rules["tuned threshold"] = Cuts.tuned
     if multilabel and per_class and metric.kind in ("fbeta", "accuracy") and len(competition.classes) > 1:
         rules["joint Bayes"] = joint
+        if unseen_share(competition.train.targets) <= MAX_UNSEEN_SETS:
+            preferred = "joint Bayes"
     return rules, preferred

@@ -14,8 +14,9 @@ from teamstack_stacking.numerics import row_blocks, sigmoid, unfitted
 
 N_TREES = 16
 DEPTH = 8
-# A leaf needs this much p(1 - p) in it, which is what makes its correction trustworthy.
-MIN_LEAF_INFORMATION = 12.0
+# A node with this much p(1 - p) in it goes halfway from its parent's correction to its own. A least
+# size for leaves would not do: one random cut that broke it would end the whole branch.
+SHRINKAGE = 20.0
 # Each tree sees this share of a large table.
 TREE_SHARE, TREE_MIN_CELLS = 0.3, 10_000
 BOOSTING_ROUNDS = 50
@@ -56,8 +57,8 @@ class ExtraTrees:
             forest = ExtraTreesRegressor(
                 N_TREES // 4,
                 max_depth=DEPTH,
-                max_features=0.3,
-                min_weight_fraction_leaf=min(0.5, MIN_LEAF_INFORMATION / information[rows].sum()),
+                max_features=0.4,
+                min_samples_split=50,
                 random_state=generator.integers(2**31),
             ).fit(matrix[rows], steps[rows], sample_weight=information[rows])
             trees += [estimator.tree_ for estimator in forest.estimators_]
@@ -72,7 +73,16 @@ class ExtraTrees:
         )
         self.features = np.concatenate([tree.feature for tree in trees]).clip(0)
         self.thresholds = np.concatenate([tree.threshold for tree in trees])
-        self.steps = np.concatenate([tree.value.ravel() for tree in trees]).astype(np.float32)
+
+        own = np.concatenate([tree.value.ravel() for tree in trees])
+        information = np.concatenate([tree.weighted_n_node_samples for tree in trees])
+        trust = information / (information + SHRINKAGE)
+        self.steps = np.zeros(len(own), np.float32)
+        nodes, inherited = self.roots, np.zeros(len(trees))
+        while len(nodes):
+            self.steps[nodes] = inherited + trust[nodes] * (own[nodes] - inherited)
+            parents = nodes[children[nodes, 0] >= 0]
+            nodes, inherited = self.children[parents].ravel(), self.steps[parents].repeat(2)
         return self
 
     def predict_proba(self, cells: Cells) -> np.ndarray:

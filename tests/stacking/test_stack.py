@@ -1,0 +1,177 @@
+"""Whole stacks on simulated teams: every metric, awkward teams, and honesty."""
+
+import numpy as np
+import pytest
+
+from simulated_team import Style, random_targets
+from teamstack.models import read_folder
+from teamstack.submission import score_submission, write_submission
+from teamstack.validation import Team, model_folders
+from teamstack_stacking.holdout import OOF_STACK
+from teamstack_stacking.record import read_recipe, write_recipe
+from teamstack_stacking.stack import stack_team
+
+METRICS = [
+    *[("multilabel", name, 4) for name in ("f2", "f1_macro", "accuracy", "logloss", "auc_macro", "map@2", "own.py:f")],
+    *[("multiclass", name, 4) for name in ("accuracy", "f1", "f1_macro", "balanced_accuracy", "logloss", "auc_macro")],
+    *[("multiclass", name, 4) for name in ("quadratic_kappa", "map@2", "own.py:f")],
+    *[("multilabel", name, 1) for name in ("f1", "auc_macro", "balanced_accuracy", "quadratic_kappa")],
+    ("multiclass", "logloss", 2),
+]
+
+
+def stack(competition):
+    """Past the audit, which would rightly object to some of these teams."""
+    names = {folder: f"{folder.parent.parent.name}/{folder.name}" for folder in model_folders(competition)}
+    return stack_team(competition, Team([read_folder(competition, *pair)[0] for pair in names.items()]))
+
+
+def unseen_gain(competition, result, targets):
+    metric, mean = competition.metric, np.nanmean([model.test for model in result.models], axis=0)
+    return result.judge.sign * (
+        metric(targets["test"], result.test_answers) - metric(targets["test"], metric.plain_answer(mean))
+    )
+
+
+@pytest.mark.parametrize("holdout", [0, 300], ids=["folds", "holdout"])
+@pytest.mark.parametrize(("task", "metric", "classes"), METRICS)
+def test_every_metric_gets_a_sound_submission_that_its_record_repeats(team, tmp_path, task, metric, classes, holdout):
+    (tmp_path / "own.py").write_text("def f(y, a):\n    return (y != a).mean()\nf.greater_is_better = False\n")
+    competition, targets = team(
+        task, metric, classes=classes, holdout=holdout, holdout_only=3 * bool(holdout), test_rows=1500
+    )
+    result, recipe = stack(competition)
+    assert result.summary()["cv_score"] == pytest.approx(competition.metric(result.rows.targets, result.answers))
+    assert sum(result.weights.values()) == pytest.approx(1)
+    assert unseen_gain(competition, result, targets) > -0.025
+
+    write_submission(competition, result.test_answers, tmp_path / "submission.csv")
+    written = score_submission(competition, tmp_path / "submission.csv", tmp_path / "truth.csv")
+    assert written == pytest.approx(competition.metric(targets["test"], result.test_answers), abs=1e-6)
+
+    write_recipe(recipe, tmp_path / "record")
+    stored = read_recipe(tmp_path / "record", competition)
+    again = stored.ensemble.predict({model.name: model.test for model in result.models}, competition.task)
+    np.testing.assert_array_equal(stored.rule.decide(again, competition.metric), result.test_answers)
+
+
+def noise(models, targets):
+    random = np.random.default_rng(0)
+    for model in models.values():
+        for kind, values in model.items():
+            model[kind] = random.dirichlet(np.ones(values.shape[1]), len(values)).astype(np.float32)
+
+
+@pytest.mark.parametrize("holdout", [0, 600], ids=["folds", "holdout"])
+@pytest.mark.parametrize(
+    ("task", "metric", "chance"), [("multilabel", "auc_macro", 0.5), ("multiclass", "balanced_accuracy", 0.25)]
+)
+def test_forty_models_of_noise_report_chance(team, task, metric, chance, holdout):
+    competition, _ = team(
+        task, metric, rows=600, models=40, holdout=holdout, holdout_only=40 * bool(holdout), edit=noise
+    )
+    result, _ = stack(competition)
+    summary = result.summary()
+    assert summary["cv_interval"][0] < chance and summary["cv_score"] < chance + 0.04
+    assert summary["best_single_score"] < chance + 0.04 < max(summary["model_scores"].values())
+
+
+def ruin_one(models, targets):
+    noise(dict(list(models.items())[:1]), targets)
+    first = next(iter(models.values()))
+    for kind, values in first.items():
+        first[kind] = np.eye(values.shape[1], dtype=np.float32)[values.argmax(axis=1)]
+
+
+@pytest.mark.parametrize("holdout", [0, 400], ids=["folds", "holdout"])
+@pytest.mark.parametrize("task", ["multilabel", "multiclass"])
+def test_a_very_bad_model_is_disregarded(team, task, holdout):
+    competition, targets = team(
+        task, "logloss", 400, holdout=holdout, holdout_only=3 * bool(holdout), edit=ruin_one, test_rows=2000
+    )
+    result, _ = stack(competition)
+    others = np.mean([model.test for model in result.models[1:]], axis=0)
+    assert competition.metric(targets["test"], result.test_answers) < 1.15 * competition.metric(targets["test"], others)
+    assert not result.fell_back and result.versus_mean.high < 0
+
+
+def test_near_identical_calibrated_models_fall_back_to_the_mean_and_say_so(team):
+    competition, _ = team("multiclass", "accuracy", style=Style(noise=(1e-4, 1e-4), bias=0, folds=1), models=6)
+    result, _ = stack(competition)
+    assert result.fell_back and result.weights["plain mean"] == 1 and "Fell back" in result.verdict
+
+
+@pytest.mark.parametrize("holdout", [0, 12], ids=["folds", "holdout"])
+@pytest.mark.parametrize(
+    ("task", "metric"), [("multilabel", "f2"), ("multilabel", "auc_macro"), ("multiclass", "f1_macro")]
+)
+def test_one_model_and_a_few_rows_with_classes_of_one_example_and_of_none(team, task, metric, holdout):
+    labels = np.eye(5, dtype=np.uint8)[[3, *np.arange(23) % 3]]
+    competition, targets = team(
+        task, metric, classes=5, models=1, holdout=holdout, holdout_only=bool(holdout), targets={"oof": labels}
+    )
+    result, _ = stack(competition)
+    assert np.isfinite(result.test_probabilities).all() and np.isfinite(result.probabilities).all()
+    assert unseen_gain(competition, result, targets) > -0.1
+
+
+@pytest.mark.parametrize("holdout", [0, 60], ids=["folds", "holdout"])
+def test_perfect_models_stay_perfect(team, holdout):
+    def perfect(models, targets):
+        for model in models.values():
+            model |= {kind: targets[kind].astype(np.float32) for kind in model}
+
+    competition, targets = team(
+        "multiclass", "accuracy", 60, holdout=holdout, holdout_only=3 * bool(holdout), edit=perfect
+    )
+    np.testing.assert_array_equal(stack(competition)[0].test_answers, targets["test"])
+
+
+@pytest.mark.parametrize("holdout_only", [0, 1, 3])
+def test_rows_that_some_or_all_models_lack_are_still_answered(team, holdout_only):
+    def lose_images(models, _):
+        for number, model in enumerate(models.values()):
+            for values in model.values():
+                values[:2] = values[2 + number :: 3] = np.nan
+
+    competition, targets = team(
+        "multiclass", "accuracy", holdout=300, holdout_only=holdout_only, edit=lose_images, test_rows=900
+    )
+    result, _ = stack(competition)
+    assert result.test_answers[:2].argmax(axis=1).tolist() == [0, 0]  # The commonest class.
+    assert competition.metric(targets["test"], result.test_answers) > 0.88
+    assert any("No model had 2 test images" in note for note in result.notes)
+    assert (OOF_STACK in result.weights) == (holdout_only == 1)
+    assert (result.holdout_score is not None) == (holdout_only == 0)
+
+
+@pytest.mark.parametrize("holdout_only", [0, 2, 4])
+@pytest.mark.parametrize("balanced_every", [0, 1, 2], ids=["natural", "balanced", "mixed"])
+def test_the_class_mix_is_corrected_exactly_once(team, holdout_only, balanced_every):
+    even = {kind: np.tile(np.eye(5, dtype=np.uint8), (200, 1)) for kind in ("test", "holdout")}
+    style = Style(separation=1.5, noise=(0.3, 0.3), bias=0.02, folds=1, balanced_every=balanced_every)
+    competition, _ = team(
+        "multiclass", "accuracy", 2000, 5, 4, 1000, holdout_only, style, targets=even, test_prior="uniform"
+    )
+    result, _ = stack(competition)
+    np.testing.assert_allclose(result.test_probabilities.mean(axis=0), 0.2, atol=0.035)
+    balanced = [bool(balanced_every) and number % balanced_every == 0 for number in range(4)]
+    assert [model.prior_exponent < 0.5 for model in result.models] == balanced
+    assert result.summary()["cv_score"] == pytest.approx(
+        competition.metric(even["test"], result.test_answers), abs=0.06
+    )
+
+
+def test_a_stack_of_unequal_models_beats_their_mean_and_its_gain_holds_on_new_rows(team):
+    style = Style(separation=2, noise=(0.3, 4), bias=1, folds=3)
+    competition, targets = team("multilabel", "auc_macro", 1500, models=6, style=style, test_rows=5000)
+    result, _ = stack(competition)
+    assert 0 < result.versus_mean.low < unseen_gain(competition, result, targets)
+
+
+def test_more_classes_than_the_context_holds_and_groups(team):
+    labels = random_targets("multilabel", 300, 60)
+    competition, targets = team("multilabel", "f1", classes=60, targets={"oof": labels}, groups=np.arange(300) // 4)
+    result, _ = stack(competition)
+    assert result.rule == "independent Bayes" and len(set(result.judge.units)) == 75
+    assert unseen_gain(competition, result, targets) > -0.01
