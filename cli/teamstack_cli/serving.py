@@ -53,4 +53,4 @@ def predict(competition: Competition, model: ModelRef, files: Sequence[Path]) ->
     rows = {name: row for row, name in enumerate(table.text("id"))}
     if lacking := [name for name in names if name not in rows]:
         raise DataError(f"{model.name} gave no row for {some(lacking)}. Its `id` must repeat each line of the list.")
-    return table.numbers(competition.classes)[[rows[name] for name in names]]
+    return np.column_stack([table.numbers(name) for name in competition.classes])[[rows[name] for name in names]]

@@ -14,7 +14,7 @@ class Settings(ModelSettings):
     # Partial by default: haze is one of the tags, and has to stay visible.
     dehaze: float = Field(0.5, ge=0, le=1)
     soft_f2: float = Field(0.1, ge=0)
-    teachers: list[str] = []
+    teachers: tuple[str, ...] = ()
 
 
 def recipe(settings: Settings) -> Recipe:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -16,7 +17,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
-from teamstack.errors import DataError, UsageError
+from teamstack.errors import DataError, UsageError, some
 
 Triple = tuple[float, ...]
 
@@ -67,7 +68,10 @@ def _from_timm(name: str, pretrained: bool, file: Path | None, size: int | None)
         options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": False}
     with _loading(name, file):
         module = timm.create_model(name, pretrained=pretrained or bool(file), **options)  # type: ignore[arg-type]
-    data = timm.data.resolve_model_data_config(module)  # type: ignore[attr-defined,no-untyped-call]
+        # timm leaves whatever the file lacks at random, with a line in its log at most.
+        if file and (lacking := sorted(dict(module.named_parameters()).keys() - load_file(file).keys())):
+            raise ValueError(f"it lacks {some(lacking)}")
+    data = timm.data.resolve_model_data_config(module)
     return Backbone(module, data["mean"], data["std"], data["input_size"][-1])
 
 
@@ -129,7 +133,7 @@ def _small(widths: str, pretrained: bool, file: Path | None, size: int | None) -
             nn.BatchNorm2d(after),
             nn.ReLU(inplace=True),
         )
-        for index, (before, after) in enumerate(zip(channels, channels[1:], strict=False))
+        for index, (before, after) in enumerate(pairwise(channels))
     ]
     module = nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten())
     with _loading(f"small:{widths}", file):

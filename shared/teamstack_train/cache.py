@@ -158,6 +158,13 @@ def _first_readable(paths: Sequence[Path | None], size: int, fit: Fit, label: st
     )
 
 
+def _read_index(file: Path) -> NDArray[Any] | None:
+    try:
+        return np.load(file)
+    except (FileNotFoundError, EOFError, ValueError):
+        return None
+
+
 def _update(
     folder: Path,
     paths: Sequence[Path | None],
@@ -168,13 +175,12 @@ def _update(
 ) -> NDArray[Any]:
     index_file, pixel_file = folder / "index.npy", folder / "pixels"
     total = len(paths) * first.nbytes
-    if index_file.exists() and pixel_file.exists() and pixel_file.stat().st_size == total:
-        index: NDArray[Any] = np.load(index_file)
-    else:
+    index = _read_index(index_file) if pixel_file.exists() and pixel_file.stat().st_size == total else None
+    if index is None:
         index = np.array([(_NOT_READ, 0, False)] * len(paths), _INDEX)
         index_file.unlink(missing_ok=True)
-        with pixel_file.open("wb") as file:
-            file.truncate(total)
+        with pixel_file.open("wb") as empty:
+            empty.truncate(total)
     stale = np.flatnonzero(index[["bytes", "changed"]] != stamps[["bytes", "changed"]])
     if not len(stale):
         return index

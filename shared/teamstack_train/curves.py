@@ -7,7 +7,7 @@ from typing import Any
 from teamstack.files import atomic_path
 from teamstack.tables import write_csv
 
-_LOSSES = {"train_loss": ":", "held_out_loss": "-", "choice_loss": "--"}
+_LOSSES: dict[str, Any] = {"train_loss": ":", "held_out_loss": "-", "choice_loss": "--"}
 
 
 def write_table(path: Path, curves: list[dict[str, Any]]) -> None:

@@ -46,6 +46,11 @@ def choose_runtime(device: str = "auto", precision: str = "auto", compile: bool 
     return Runtime(chosen, dtype, compile)
 
 
+def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    # The meta device, on which the tests look for device mistakes, knows no autocast.
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+
+
 def send(array: NDArray[Any], device: torch.device) -> Tensor:
     """Copies to the device without waiting for the work that is queued there."""
     tensor = torch.from_numpy(np.ascontiguousarray(array))

@@ -52,7 +52,7 @@ class Examples:
     def of_classes(self, classes: Sequence[int]) -> "Examples":
         """Only these classes' rows and columns, as a specialist sees them."""
         narrowed = replace(self, targets=self.targets[:, list(classes)])
-        return narrowed.subset(narrowed.targets.any(axis=1))
+        return narrowed.subset(narrowed.targets.sum(axis=1) > 0)
 
     def spread(self, limit: int) -> "Examples":
         """At most ``limit`` examples, evenly spaced."""

@@ -85,7 +85,7 @@ class Learner:
                 "one logit for each image and class."
             )
         losses = self.loss(logits.float(), targets)
-        self._scaler.scale(losses.mean()).backward()  # type: ignore[no-untyped-call]
+        self._scaler.scale(losses.mean()).backward()
         if self.recipe.clip_norm:
             self._scaler.unscale_(self.optimiser)
             nn.utils.clip_grad_norm_(self._trained, self.recipe.clip_norm)

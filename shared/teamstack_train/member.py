@@ -1,7 +1,8 @@
 """The ``main`` of a member's train.py: the fold loop, ``--predict`` and ``--export``."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,9 +25,16 @@ S = TypeVar("S", bound=ModelSettings)
 
 def run(recipe_of: Callable[[S], Recipe], kind: type[S] = ModelSettings) -> None:  # type: ignore[assignment]
     """Does what the command line asks, with ``recipe_of(settings)``."""
+    with guarded():
+        do(Job.from_arguments(), recipe_of, kind)
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Turns a user's mistake, or a full GPU, into a message and an exit status."""
     with reported():
         try:
-            do(Job.from_arguments(), recipe_of, kind)
+            yield
         except torch.OutOfMemoryError as error:
             raise DataError("The GPU ran out of memory. Lower `batch` or `size`.") from error
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from teamstack.errors import UsageError
 from teamstack_train.backbones import Backbone, load_backbone
 from teamstack_train.bands import RGB
+from teamstack_train.device import without_autocast
 from teamstack_train.settings import ModelSettings
 
 
@@ -72,7 +73,7 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         features = self.body(images).float()
         # Logits rounded to 16 bits would tie many rows, and the head costs next to nothing.
-        with torch.autocast(features.device.type, enabled=False):
+        with without_autocast(features.device):
             logits: Tensor = self.head(features)
         return logits
 

@@ -71,11 +71,16 @@ def load_predictor(
     return predictor.optimised().eval(), header["classes"]
 
 
-def predict_files(predictor: Predictor, classes: list[str], listing: Path, output: Path) -> None:
-    """Writes ``id`` and a probability for each class, for each line of ``listing``."""
+def read_listing(listing: Path) -> list[str]:
     names = [line for line in listing.read_text(encoding="utf-8").splitlines() if line]
     if not names:
         raise DataError(f"{listing} names no image. Expected one path on each line.")
+    return names
+
+
+def predict_files(predictor: Predictor, classes: list[str], listing: Path, output: Path) -> None:
+    """Writes ``id`` and a probability for each class, for each line of ``listing``."""
+    names = read_listing(listing)
     settings, bands = predictor.settings, predictor.bands
 
     def read(name: str) -> Pixels:

@@ -2,28 +2,18 @@
 
 import csv
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
+from planet_sample import PLANET_MEMBERS
 from teamstack.parts import read_part
 from teamstack.validation import check_team
 from teamstack_train import curves
 from teamstack_train.cache import read_square
 
-PLANET = [
-    "densenet_anneal",
-    "densenet_cyclic",
-    "densenet_decay",
-    "densenet_steps",
-    "modern",
-    "resnet_plateau",
-    "resnext_snapshots",
-    "vgg_crops",
-]
 PLAIN = {"backbone": "test_resnet", "pretrained": False, "size": 16, "batch": 16, "workers": 0}
 
 
@@ -83,12 +73,7 @@ def test_a_holdout_run_needs_no_folds_and_is_served_and_exported(pictured, membe
         np.testing.assert_allclose(program(pixels[:count]), model.holdout.values[:count], atol=1e-5)
 
 
-def test_every_planet_member_is_listed_here():
-    members = Path(__file__).parents[2] / "members"
-    assert sorted(file.parent.name for file in members.glob("*/member.yaml") if "planet" in file.read_text()) == PLANET
-
-
-@pytest.mark.parametrize("name", PLANET)
+@pytest.mark.parametrize("name", PLANET_MEMBERS)
 def test_each_planet_member_learns(pictured, member, name, no_picture):
     competition = pictured()
     rate = {"modern": 0.01, "resnet_plateau": 0.01, "densenet_cyclic": 0.03, "densenet_steps": 0.03}.get(name, 0.2)

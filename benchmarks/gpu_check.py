@@ -1,0 +1,51 @@
+"""Every GPU test and benchmark, offline and on generated images, stopped after ten minutes."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+SECONDS = 590
+CHECKS = {
+    "tests": ["-m", "pytest", "-q", "tests/train/test_devices.py", "-k", "a_gpu"],
+    "speed": ["benchmarks/train_speed.py", "--device", "cuda"],
+    "speed_compiled": ["benchmarks/train_speed.py", "--device", "cuda", "--compile", "--quick"],
+}
+
+
+def run(arguments, seconds):
+    """A benchmark's JSON line, or how the command ended."""
+    try:
+        done = subprocess.run(
+            [sys.executable, *arguments],
+            cwd=Path(__file__).parents[1],
+            env=os.environ | {"HF_HUB_OFFLINE": "1"},
+            stdout=subprocess.PIPE,
+            text=True,
+            timeout=max(seconds, 0),
+        )
+    except subprocess.TimeoutExpired:
+        return {"passed": False, "timed_out": True}
+    print(done.stdout, flush=True)
+    last = done.stdout.strip().rpartition("\n")[2]
+    return {"passed": done.returncode == 0} | (json.loads(last) if last.startswith("{") else {})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("there is no CUDA GPU here")
+    deadline = time.monotonic() + SECONDS
+    results = {name: run(arguments, deadline - time.monotonic()) for name, arguments in CHECKS.items()}
+    print(json.dumps(results))
+    return int(not all(result["passed"] for result in results.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,17 @@
+"""Planet's chips as examples, for the benchmarks that use the blocks without a workspace."""
+
+import numpy as np
+
+from teamstack.tables import read_table
+from teamstack_train.cache import cached_images
+from teamstack_train.examples import Examples
+
+
+def labelled_chips(labels, folder, size, cache, limit=None):
+    """The chips in `folder` that the labels file names, with a column for each of its tags."""
+    table, files = read_table(labels), {file.stem: file for file in folder.iterdir()}
+    tags = dict(zip(table.text("image_name"), map(str.split, table.text("tags")), strict=True))
+    classes = sorted(set().union(*tags.values()))
+    names = [name for name in tags if name in files][:limit]
+    targets = np.array([[tag in tags[name] for tag in classes] for name in names])
+    return Examples.of(cached_images([files[name] for name in names], size, cache), targets, "multilabel")

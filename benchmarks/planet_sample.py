@@ -1,0 +1,73 @@
+"""A sample of Planet's chips through the command line, from folds to a score.
+
+DATA holds jpg/, train.csv, sample_submission.csv and test_truth.csv. The truth is read by the last command alone.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SMALL_CONVNEXT = "backbone=convnext_atto.d2_in1k"
+FIRST_SEVEN = [
+    "densenet_anneal",
+    "densenet_decay",
+    "resnext_snapshots",
+    "densenet_cyclic",
+    "densenet_steps",
+    "resnet_plateau",
+    "vgg_crops",
+]
+PLANET_MEMBERS = [*FIRST_SEVEN, "modern"]
+# The number of folds, and the members to train with their `--set` values.
+PLANS = {
+    "starter": (5, [(["starter"], [SMALL_CONVNEXT, "size=128", "epochs=6", "rate=0.0005"])]),
+    "quick": (2, [(["starter"], [SMALL_CONVNEXT, "size=64", "epochs=3", "rate=0.0005"])]),
+    "eight": (
+        3,
+        [
+            (FIRST_SEVEN, [SMALL_CONVNEXT, "size=64", "epochs=6"]),
+            (["modern"], [SMALL_CONVNEXT, "size=128", "epochs=8", "rate=0.0005"]),
+        ],
+    ),
+}
+
+
+def run(data, workspace, plan):
+    def teamstack(*arguments):
+        command = [sys.executable, "-m", "teamstack_cli", *map(str, arguments)]
+        return subprocess.run(command, cwd=workspace, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    folds, trainings = PLANS[plan]
+    files = ["--labels", data / "train.csv", "--sample", data / "sample_submission.csv"]
+    teamstack("init", "--preset", "planet", "--data", data, *files, "--folds", folds)
+    teamstack("folds")
+    for members, settings in trainings:
+        teamstack("train", *members, *(word for setting in settings for word in ("--set", setting)))
+    print(teamstack("board"))
+    summary = json.loads(teamstack("stack", "--out", "stacked", "--json"))
+    score = float(teamstack("score", "stacked/submission.csv", data / "test_truth.csv"))
+    return {"score": score} | {key: round(summary[key], 4) for key in ("cv_score", "best_single_score")}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, metavar="DATA")
+    plans = parser.add_mutually_exclusive_group()
+    plans.add_argument("--quick", dest="plan", action="store_const", const="quick", help="two folds at 64 pixels")
+    plans.add_argument("--eight", dest="plan", action="store_const", const="eight", help="all eight Planet members")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this new folder, and leave it")
+    options = parser.parse_args()
+    started = time.perf_counter()
+    with tempfile.TemporaryDirectory() as temporary:
+        workspace = options.keep or Path(temporary)
+        workspace.mkdir(parents=True, exist_ok=True)
+        result = run(options.data.resolve(), workspace, options.plan or "starter")
+    print(json.dumps(result | {"seconds": round(time.perf_counter() - started, 1)}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,196 @@
+"""Training and D4 TTA: the blocks against train_baseline.py, on generated chips. Downloads nothing by default.
+
+Each side runs in a process of its own, since the blocks tune the allocator and that would help the baseline too.
+Rates are images a second after a warm-up; the warm-up's and the cache's seconds are shown beside them.
+"""
+
+import argparse
+import json
+import multiprocessing
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import geometric_mean
+
+import cv2
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+
+from teamstack_cli.output import print_table
+from teamstack_train import ModelSettings, Recipe, Stage, augment, schedules, views
+from teamstack_train.averaging import reestimate_batch_norm
+from teamstack_train.cache import cached_images
+from teamstack_train.device import Runtime, choose_runtime
+from teamstack_train.examples import Examples, in_batches
+from teamstack_train.inference import Predictor
+from teamstack_train.optimisers import sgd
+from teamstack_train.trainer import Trainer
+from train_baseline import Baseline, Chips
+
+BACKBONES = ("resnet18.a1_in1k", "resnet50.a1_in1k", "densenet121.ra_in1k")
+CLASSES = 17
+# The most that any probability may differ from the baseline's, in 32 and in 16 bits.
+EXACT, ROUNDED = 1e-4, 0.02
+
+
+def write_chips(folder, count):
+    """Noise at three scales, which compresses about as Planet's chips do."""
+    rng = np.random.default_rng(0)
+    for number in range(count):
+        layers = [cv2.resize(rng.uniform(0, 80, (n, n, 3)).astype(np.float32), (256, 256)) for n in (2, 8, 48)]
+        cv2.imwrite(str(folder / f"{number}.jpg"), sum(layers).astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, 85])
+
+
+def chips(options, count):
+    return [options.folder / f"{number % options.files}.jpg" for number in range(count)]
+
+
+def labels(count):
+    return (np.random.default_rng(0).random((count, CLASSES)) < 0.2).astype(np.float32)
+
+
+def clock(device):
+    if device.type != "cpu":
+        torch.accelerator.synchronize()
+    return time.perf_counter()
+
+
+def timed(batches, warm_up, device):
+    """What the batches give; batches a second after the first `warm_up`; the seconds that those took."""
+    results, begun = [], clock(device)
+    for result in batches:
+        results.append(result)
+        if len(results) == warm_up:
+            warm = clock(device)
+    return results, (len(results) - warm_up) / (clock(device) - warm), warm - begun
+
+
+def run_blocks(backbone, options):
+    size, batch, warm_up = options.size, options.batch, options.warm_up
+    settings = ModelSettings(backbone=backbone, pretrained=options.pretrained, size=size, batch=batch)
+    runtime = choose_runtime(options.device, compile=options.compile)
+    device, count = runtime.device, (warm_up + options.steps) * batch
+    steps = [augment.d4(), augment.scale(0.15), augment.shift(0.05), augment.distort(0.03), augment.contrast(0.15)]
+    steps.append(augment.sometimes(augment.blur(), 0.25))
+    recipe = Recipe([Stage("all", 1, schedules.constant(0.01), steps)], sgd(), views=views.d4())
+
+    begun = time.perf_counter()
+    images = cached_images(chips(options, count), size, options.folder / "cache")
+    found = {"cache_seconds": time.perf_counter() - begun}
+    trainer = Trainer(recipe, settings, Examples.of(images, labels(count), "multilabel"), runtime=runtime)
+    learner, rng = trainer.learner, np.random.default_rng(0)
+    order = rng.permutation(count)
+    _, rate, found["warm_up_seconds"] = timed(trainer.steps(trainer.laps[0], order, rng), warm_up, device)
+    found["train"] = rate * batch
+
+    def inputs():
+        return (learner.inputs(pixels, steps, rng) for pixels in trainer.feed.batches(in_batches(order, batch)))
+
+    found["input_share"] = rate / timed((None for _ in inputs()), warm_up, device)[1]
+    ready, targets = next(inputs()), torch.from_numpy(labels(batch)).to(device)
+    if device.type != "cpu":
+        learning = (learner.learn(ready, targets, 0.01) for _ in range(warm_up + options.steps))
+        found["train_of_ready"] = rate / timed(learning, warm_up, device)[1]
+
+    network = learner.network
+    make_decisive(network, ready)
+    state = {name: tensor.cpu().contiguous() for name, tensor in network.body.layers.state_dict().items()}
+    head = "classifier" if "densenet" in backbone else "fc"
+    state |= {f"{head}.{name}": tensor.cpu() for name, tensor in network.head[1].state_dict().items()}
+    save_file(state, options.folder / "weights.safetensors")
+
+    rows = np.arange(options.tta_batches * options.tta_batch)
+    for name, how in {"tta": runtime, "tta_float32": Runtime(device)}.items():
+        if name == "tta" or device.type == "cpu":
+            predictor = Predictor([network], learner.bands, recipe, settings, "multilabel", how).optimised()
+            predictor.predict(images, rows[: predictor.batch])
+            begun = clock(device)
+            found[f"{name}_probabilities"] = predictor.predict(images, rows)
+            found[name] = len(rows) / (clock(device) - begun)
+    if device.type != "cpu":
+        shown = ready[:1].repeat(8 * predictor.batch, 1, 1, 1)
+        with torch.no_grad(), runtime.autocast():
+            passes = (predictor.networks[0](shown) for _ in range(warm_up + options.steps))
+            found["tta_of_ready"] = found["tta"] / (timed(passes, warm_up, device)[1] * predictor.batch)
+    return found
+
+
+@torch.no_grad()
+def make_decisive(network, images):
+    """After a few steps every image gets the same answer, and any two implementations would agree.
+
+    So the logits are centred, where the sigmoid is steepest, and given a trained network's spread.
+    """
+    reestimate_batch_norm(network.train(), [images])
+    linear = network.head[1]
+    linear.weight /= network(images).std(0)[:, None].clamp_min(1e-3)
+    linear.bias -= network(images).mean(0)
+
+
+def run_baseline(backbone, options):
+    device = torch.device(options.device)
+    baseline = Baseline(backbone, CLASSES, device)
+    count = (options.warm_up + options.steps) * options.batch
+    training = baseline.train(Chips(chips(options, count), options.size, labels(count)), options.batch)
+    found = {"train": timed(training, options.warm_up, device)[1] * options.batch}
+    baseline.network.load_state_dict(load_file(options.folder / "weights.safetensors"))
+    paths = chips(options, options.tta_batch) + chips(options, options.tta_batches * options.tta_batch)
+    results, rate, _ = timed(baseline.predict(Chips(paths, options.size), options.tta_batch), 1, device)
+    return found | {"tta": rate * options.tta_batch, "probabilities": torch.cat(results[1:]).cpu().numpy()}
+
+
+def alone(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def compare(backbone, options):
+    print(f"Timing {backbone}", file=sys.stderr)
+    ours, theirs = alone(run_blocks, backbone, options), alone(run_baseline, backbone, options)
+    row = {"backbone": backbone.partition(".")[0], "baseline_train": theirs["train"], "baseline_tta": theirs["tta"]}
+    row["train_ratio"] = ours["train"] / theirs["train"]
+    for name in {"tta", "tta_float32"} & ours.keys():
+        gaps = np.abs(ours.pop(f"{name}_probabilities") - theirs["probabilities"])
+        row |= {f"{name}_ratio": ours[name] / theirs["tta"], f"{name}_gap": float(gaps.max())}
+        row[f"{name}_mean_gap"] = float(gaps.mean())
+    return row | ours
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--backbones", nargs="+", default=BACKBONES, help="resnets and densenets, by timm's names")
+    parser.add_argument("--size", type=int, default=224)
+    parser.add_argument("--pretrained", action="store_true", help="compare the probabilities of real weights")
+    parser.add_argument("--compile", action="store_true", help="as the setting `compile: true`")
+    parser.add_argument("--quick", action="store_true", help="resnet18 only")
+    options = parser.parse_args(arguments)
+    on_cpu = options.device == "cpu" or (options.device == "auto" and not torch.accelerator.is_available())
+    options.device = "cpu" if on_cpu else str(choose_runtime(options.device).device)
+    amounts = (32, 1, 3, 16, 2, 128) if on_cpu else (128, 10, 100, 256, 24, 2048)
+    options.batch, options.warm_up, options.steps, options.tta_batch, options.tta_batches, options.files = amounts
+
+    with tempfile.TemporaryDirectory() as folder:
+        options.folder = Path(folder)
+        write_chips(options.folder, options.files)
+        rows = [compare(backbone, options) for backbone in options.backbones[: 1 if options.quick else None]]
+    print_table(
+        [{"": name} | {row["backbone"]: row[name] for row in rows} for name in sorted(rows[0].keys() - {"backbone"})]
+    )
+    summary = {"device": torch.cuda.get_device_name() if options.device.startswith("cuda") else options.device}
+    for name in sorted(rows[0]):
+        values = [row[name] for row in rows]
+        if name.endswith(("_ratio", "_of_ready")):
+            summary[name] = round(geometric_mean(values), 2)
+        elif name in ("input_share", "tta_gap", "tta_float32_gap"):
+            summary[name] = round(max(values), 6)
+    summary["same_probabilities"] = summary["tta_gap"] < ROUNDED and summary.get("tta_float32_gap", 0) < EXACT
+    print(json.dumps(summary))
+    return int(not summary["same_probabilities"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

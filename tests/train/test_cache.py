@@ -1,0 +1,116 @@
+"""The image cache, and the examples drawn from it."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+from PIL import Image
+
+from teamstack.errors import DataError
+from teamstack_train import cache
+from teamstack_train.cache import ImageSet, cached_images, read_square
+from teamstack_train.examples import Examples, Feed
+
+
+@pytest.fixture
+def paths(tmp_path):
+    files = [tmp_path / f"{number}.png" for number in range(6)]
+    for number, file in enumerate(files):
+        Image.new("RGB", (12, 20), (number, 0, 9)).save(file)
+    return files
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The names of the files decoded. The first is always among them: it tells the kind of image."""
+    names, read = set(), cache.read_image
+    monkeypatch.setattr(cache, "read_image", lambda path, **options: names.add(path.stem) or read(path, **options))
+    return names
+
+
+def reds(images):
+    return images.take(np.flatnonzero(images.present))[:, 0, 0, 0].tolist()
+
+
+def test_only_changed_files_are_decoded_again(paths, tmp_path, decoded):
+    assert reds(cached_images(paths, 8, tmp_path)) == [0, 1, 2, 3, 4, 5]
+    decoded.clear()
+    Image.new("RGB", (12, 20), (77, 0, 9)).save(paths[2])
+    paths[4].unlink()
+    paths[5].write_text("no picture")
+    assert reds(cached_images(paths, 8, tmp_path)) == [0, 1, 77, 3]
+    assert decoded == {"0", "2", "4", "5"}
+    decoded.clear()
+    assert reds(cached_images(paths, 8, tmp_path)) == [0, 1, 77, 3]
+    assert decoded == {"0"}
+
+
+def test_an_interrupted_build_carries_on(paths, tmp_path, decoded, monkeypatch):
+    def stop_early(items, *_, **__):
+        yield from (next(items) for _ in range(3))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cache, "_INDEX_SECONDS", -1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(cache, "track", stop_early)
+        cached_images(paths, 8, tmp_path)
+    decoded.clear()
+    assert reds(cached_images(paths, 8, tmp_path)) == [0, 1, 2, 3, 4, 5]
+    assert decoded == {"0", "3", "4", "5"}
+
+
+@pytest.mark.parametrize("part", ["pixels", "index.npy"])
+def test_a_damaged_cache_is_built_again(paths, tmp_path, part):
+    cached_images(paths, 8, tmp_path)
+    next(tmp_path.glob(f"images/*/{part}")).write_bytes(b"x")
+    assert reds(cached_images(paths, 8, tmp_path)) == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_cache_that_cannot_fit_or_has_nothing_is_refused(paths, tmp_path, monkeypatch):
+    with pytest.raises(DataError, match="None of the 2"):
+        cached_images([None, tmp_path / "gone.png"], 8, tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
+    with pytest.raises(DataError, match="Lower `size`"):
+        cached_images(paths, 8, tmp_path)
+
+
+def test_many_bands_are_cached_whole_and_never_mixed_with_pictures(paths, tmp_path):
+    bands = np.broadcast_to(np.uint16([100, 2000, 30000, 65535, 5, 6]), (16, 16, 6))
+    tifffile.imwrite(tmp_path / "a.tif", bands, photometric="minisblack", planarconfig="contig")
+    np.testing.assert_array_equal(cached_images([tmp_path / "a.tif"], 8, tmp_path).take(np.arange(1))[0], bands[:8, :8])
+    with pytest.raises(DataError, match=r"a\.tif has 6 bands"):
+        cached_images([paths[0], tmp_path / "a.tif"], 8, tmp_path)
+
+
+def test_the_three_ways_to_a_square(tmp_path):
+    wide = np.broadcast_to(np.uint8([0, 40, 80, 120, 160, 200, 240, 250])[:, None], (4, 8, 3))
+    Image.fromarray(wide.copy()).save(tmp_path / "a.png")
+    rows = {fit: read_square(tmp_path / "a.png", 4, fit)[1, :, 0].tolist() for fit in ("squash", "crop", "pad")}
+    assert rows == {"squash": [20, 100, 180, 245], "crop": [80, 120, 160, 200], "pad": [20, 100, 180, 245]}
+    assert read_square(tmp_path / "a.png", 8, "pad")[:, 3, 0].tolist() == [120] * 8
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_feed_gives_the_rows_asked_for_across_joined_sets(dtype, kept):
+    pixels = np.random.default_rng(0).integers(0, 2**16, (300, 2, 2, 3)).astype(dtype)
+    feed = Feed(ImageSet.of(pixels[:100]) + ImageSet.of(pixels[100:]), torch.device("cpu"))
+    if kept:
+        feed.keep_on_device()
+    batches = [np.array([299, 0, 100]), np.array([99, 256])]
+    for rows, batch in zip(batches, feed.batches(batches), strict=True):
+        np.testing.assert_array_equal(batch.numpy(), pixels[rows], strict=True)
+
+
+def test_rows_set_aside_share_no_group_with_the_rest():
+    groups = np.random.default_rng(0).integers(0, 20, 100)
+    everything = Examples.of(ImageSet.of(np.zeros((100, 1, 1, 3))), np.eye(4)[groups % 4], "multiclass", groups)
+    rest, aside = everything.split(0.2, seed=1)
+    assert sorted([*rest.rows, *aside.rows]) == list(range(100))
+    assert len(set(groups[aside.rows])) == 4
+    assert not set(groups[aside.rows]) & set(groups[rest.rows])
+    narrowed = everything.of_classes([3, 1])
+    np.testing.assert_array_equal(np.array([3, 1])[narrowed.targets.argmax(1)], groups[groups % 2 == 1] % 4)
