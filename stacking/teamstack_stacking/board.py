@@ -18,7 +18,7 @@ from teamstack.validation import model_folders
 from teamstack_stacking.ensemble import training_mix
 from teamstack_stacking.numerics import in_parallel
 from teamstack_stacking.pooling import average
-from teamstack_stacking.stack import _judge as judge_for
+from teamstack_stacking.stack import Split, judge_for
 from teamstack_stacking.worth import PlainMean, rows_present
 
 if TYPE_CHECKING:
@@ -44,13 +44,14 @@ class Standing:
     score: Interval | None = None
     versus_best: Interval | None = None
     adds: Interval | None = None  # to the plain mean of the finished models
+    adds_log_loss: Interval | None = None  # as a share of that mean's
 
 
 @dataclass(frozen=True)
 class Table:
     """The models that predicted one set of labelled rows, best first."""
 
-    split: Literal["train", "holdout"]
+    split: Split
     n_rows: int
     standings: list[Standing]
     best: str
@@ -101,9 +102,9 @@ def make_board(competition: Competition, team: Team) -> Board:
     faulty = {folder for error in team.errors for folder in (Path(error.file), *Path(error.file).parents)}
     finished = [model for model in team.models if model.folder not in faulty]
     pending = [model for model in team.pending if model.folder not in faulty]
-    splits: list[Literal["train", "holdout"]] = ["train", "holdout"]
-    if not all(model.oof for model in finished):
-        splits.reverse()  # Everyone meets on the holdout.
+    splits: list[Split] = ["train", "holdout"]
+    if competition.choices.score_on == "holdout" or not all(model.oof for model in finished):
+        splits.reverse()  # That is where everyone meets.
     tables = [table for split in splits if (table := _table(competition, split, finished, pending))]
 
     unscored = {name: Standing(name, "broken") for name in map(model_name, model_folders(competition))}
@@ -114,9 +115,7 @@ def make_board(competition: Competition, team: Team) -> Board:
     return Board(tables, [standing for name, standing in unscored.items() if name not in scored])
 
 
-def _table(
-    competition: Competition, split: Literal["train", "holdout"], finished: list[Model], pending: list[Model]
-) -> Table | None:
+def _table(competition: Competition, split: Split, finished: list[Model], pending: list[Model]) -> Table | None:
     having = [
         (model, is_finished, predictions.values)
         for models, is_finished in ((finished, True), (pending, False))
@@ -132,9 +131,11 @@ def _table(
 
     def measure(entry: _Entry) -> Standing:
         name, score = entry.model.name, entry.judge.interval(entry.contributions)
-        adds = mean and (mean.worth_of([name]) if entry.finished else mean.worth_of_newcomer(entry.values))
         status: Literal["finished", "pending"] = "finished" if entry.finished else "pending"
-        return Standing(name, status, len(entry.model.folds_done), int(entry.present.sum()), score=score, adds=adds)
+        standing = Standing(name, status, len(entry.model.folds_done), int(entry.present.sum()), score=score)
+        if mean and (worth := mean.worth_of([name]) if entry.finished else mean.worth_of_newcomer(entry.values)):
+            return replace(standing, adds=worth.score, adds_log_loss=worth.loss)
+        return standing
 
     measured = in_parallel(measure, entries, "Scoring the models")
     best = _leader([entry for entry in entries if entry.finished] or entries)

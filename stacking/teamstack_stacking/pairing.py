@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from teamstack.files import fingerprint
+from teamstack_stacking.worth import row_losses
 
 if TYPE_CHECKING:
     from teamstack_stacking.result import Interval, StackResult
@@ -47,8 +48,7 @@ def gain_since(result: StackResult, previous: Mapping[str, Any] | None, measure:
 def _by_row(result: StackResult, measure: str) -> np.ndarray:
     if measure == "scores":
         return result.judge.contributions(result.answers)
-    losses, weights = result.judge.metric.task.loss(result.rows.targets, result.probabilities), result.rows.weights
-    return losses if weights is None else losses * weights / weights.mean()
+    return row_losses(result.judge, result.probabilities)
 
 
 def _bundles(result: StackResult) -> np.ndarray:

@@ -7,6 +7,7 @@ for each model where fitting the stack again would cost minutes.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -43,6 +44,14 @@ def rows_present(predictions: np.ndarray) -> np.ndarray:
     return ~np.isnan(predictions[:, 0])
 
 
+@dataclass(frozen=True)
+class Worth:
+    """In a large team one model changes few answers, so its worth may show only in the probabilities."""
+
+    score: Interval
+    loss: Interval | None  # the change in log loss, as a share of what it was; None where that is the metric
+
+
 class PlainMean:
     """The mean of named predictions, each row over the models that have it."""
 
@@ -60,25 +69,25 @@ class PlainMean:
         for values in predictions.values():
             self._include(values, self._total, self._count, np.add)
         self.probabilities = self._divide(self._total, self._count)
-        self._contributions = self.judge.plain_contributions(self.probabilities)
+        self._measures = _measure(self.judge, self.probabilities)
 
-    def worth_of(self, names: Sequence[str]) -> Interval | None:
+    def worth_of(self, names: Sequence[str]) -> Worth | None:
         """What these models add to the others; None where there are no others."""
         if len(names) == len(self._predictions):
             return None
         total, count = self._total.copy(), self._count.copy()
         for name in names:
             self._include(self._predictions[name], total, count, np.subtract)
-        return self.judge.interval(self._contributions - self.judge.plain_contributions(self._divide(total, count)))
+        return _worth(self.judge, self._measures, _measure(self.judge, self._divide(total, count)))
 
-    def worth_of_newcomer(self, values: np.ndarray) -> Interval | None:
+    def worth_of_newcomer(self, values: np.ndarray) -> Worth | None:
         """What a model outside the mean would add, on the rows that both it and the mean have."""
         shared = np.flatnonzero(rows_present(values)[self._rows] & (self._count > 0))
         if not len(shared):
             return None
         judge = self.judge.on(shared)
         joined = self._divide(self._total[shared] + values[self._rows][shared], self._count[shared] + 1)
-        return judge.interval(judge.plain_contributions(joined) - judge.plain_contributions(self.probabilities[shared]))
+        return _worth(judge, _measure(judge, joined), _measure(judge, self.probabilities[shared]))
 
     def _include(self, values: np.ndarray, total: np.ndarray, count: np.ndarray, operation: np.ufunc) -> None:
         values = values[self._rows]
@@ -91,3 +100,19 @@ class PlainMean:
         if not count.all():
             mean[count == 0] = self.judge.targets.mean(axis=0)
         return mean
+
+
+def row_losses(judge: Judge, probabilities: np.ndarray) -> np.ndarray:
+    """One number for each row; their mean is the log loss."""
+    losses = judge.metric.task.loss(judge.targets, probabilities)
+    return losses if judge.weights is None else losses * judge.weights / judge.weights.mean()
+
+
+def _measure(judge: Judge, probabilities: np.ndarray) -> np.ndarray:
+    return np.stack([judge.plain_contributions(probabilities), row_losses(judge, probabilities)])
+
+
+def _worth(judge: Judge, with_it: np.ndarray, without: np.ndarray) -> Worth:
+    scores, losses = with_it - without
+    shares = losses / max(without[1].mean(), NOTHING)
+    return Worth(judge.interval(scores), None if judge.metric.kind == "logloss" else judge.interval(shares))

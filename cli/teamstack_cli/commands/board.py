@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 LEGEND = """\
 +/- is half of a 95% interval, and * marks a difference beyond it.
 vs best: against the best model, on the rows that both have.
-adds: the score of the plain mean with the model, less its score without it."""
+adds: the score of the plain mean with the model, less its score without it.
+log loss: how the model changes that mean's log loss; lower is better."""
 
 
 def command(as_json: AsJson = False) -> None:
@@ -41,7 +42,8 @@ def command(as_json: AsJson = False) -> None:
         if board.unscored:
             print_table([{"not scored": each.model, "why": _state(competition, each)} for each in board.unscored])
         if any(len(table.standings) > 1 for table in board.tables):
-            print("\n" * bool(board.unscored) + LEGEND)
+            legend = LEGEND.splitlines()[: -1 if competition.metric.kind == "logloss" else None]
+            print("\n" * bool(board.unscored) + "\n".join(legend))
     for problem in team.errors:
         say(f"error: {problem}")
     if team.warnings:
@@ -51,7 +53,7 @@ def command(as_json: AsJson = False) -> None:
 
 def _record(standing: Standing, split: str | None) -> dict[str, Any]:
     record = {"scored_on": split} | vars(standing)
-    for key in ("score", "versus_best", "adds"):
+    for key in ("score", "versus_best", "adds", "adds_log_loss"):
         interval = getattr(standing, key)
         record |= {key: interval and interval.value, f"{key}_interval": interval and [interval.low, interval.high]}
     return record
@@ -70,6 +72,7 @@ def _print(competition: Competition, table: Table) -> None:
             "score": _score(standing.score),
             "vs best": "best" if standing.model == table.best else _difference(standing.versus_best),
             "adds": _difference(standing.adds),
+            "log loss": _share(standing.adds_log_loss),
             "note": _state(competition, standing, table),
         }
         for standing in table.standings
@@ -97,6 +100,14 @@ def _score(interval: Interval | None, sign: str = "") -> str:
 
 
 def _difference(interval: Interval | None) -> str:
+    return _score(interval, "+") + _star(interval) if interval else ""
+
+
+def _share(interval: Interval | None) -> str:
+    return f"{interval.value:+z.2%}{_star(interval)}" if interval else ""
+
+
+def _star(difference: Interval) -> str:
     from teamstack_stacking.worth import finding
 
-    return _score(interval, "+") + " *" * (interval is not None and finding(interval, 1) != "unclear")
+    return "" if finding(difference, 1) == "unclear" else " *"

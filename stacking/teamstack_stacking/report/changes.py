@@ -12,7 +12,7 @@ from teamstack_stacking.pairing import gain_since
 
 if TYPE_CHECKING:
     from teamstack_stacking.result import Interval, StackResult
-    from teamstack_stacking.worth import PlainMean
+    from teamstack_stacking.worth import PlainMean, Worth
 
 
 class LastRun(BaseModel):
@@ -35,11 +35,12 @@ class LastRun(BaseModel):
 class Changes:
     last: LastRun
     gain: Interval | None  # None when the two scores are not of the same rows and metric
+    loss_gain: Interval | None  # the same for log loss, unless that is the metric
     added: list[str]
     updated: list[str]
     removed: list[str]
     other_files: list[str]
-    added_worth: Interval | None  # of all the new models together, to the plain mean
+    added_worth: Worth | None  # of all the new models together, to the plain mean
 
 
 def changes_since(result: StackResult, summary: Mapping[str, Any] | None, mean: PlainMean) -> Changes | None:
@@ -55,6 +56,7 @@ def changes_since(result: StackResult, summary: Mapping[str, Any] | None, mean: 
     return Changes(
         last,
         gain_since(result, summary),
+        None if result.judge.metric.kind == "logloss" else gain_since(result, summary, "losses"),
         added,
         [name for name in names if name in last.models and name in owners.values()],
         [name for name in last.models if name not in names],

@@ -58,14 +58,14 @@ class Axis:
     def __call__(self, value: float) -> float:
         return round(min(100.0, max(0.0, 100 * (value - self.low) / (self.high - self.low))), 2)
 
-    def ticks(self, most: int, unit: str = "") -> list[tuple[float, str]]:
+    def ticks(self, most: int) -> list[tuple[float, str]]:
         """Round values, as positions and labels."""
         rough = (self.high - self.low) / most
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
         digits = max(0, -math.floor(math.log10(step) + 1e-9))
         places = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
-        return [(self(place * step), number(place * step, digits) + unit) for place in places]
+        return [(self(place * step), number(place * step, digits)) for place in places]
 
 
 def points(xs: Iterable[float], ys: Iterable[float], x_axis: Axis, y_axis: Axis) -> list[tuple[float, float]]:

@@ -42,16 +42,21 @@ class Confusion:
 def class_results(result: StackResult, classes: Sequence[str], chosen: np.ndarray) -> list[ClassRow]:
     """The weakest class first, and those without examples last."""
     targets, metric = result.rows.targets, result.judge.metric
-    counts = (part.sum(axis=0, dtype=np.int32).tolist() for part in (targets * chosen, targets, chosen))
+    parts, weights = (targets * chosen, targets, chosen), result.rows.weights
+    counts = np.stack([part.sum(axis=0, dtype=np.int32) for part in parts], axis=1)
+    weighted = counts if weights is None else np.stack([np.einsum("n,nc->c", weights, part) for part in parts], axis=1)
     rows = []
-    for column, (name, hits, true, picked) in enumerate(zip(classes, *counts, strict=True)):
+    for column, name in enumerate(classes):
+        (n_hits, n_true, n_picked), (hits, true, picked) = counts[column].tolist(), weighted[column].tolist()
         if metric.kind != "auc_macro":
             score = _ratio((1 + metric.beta**2) * hits, metric.beta**2 * true + picked) if true else None
-        elif 0 < true < len(targets):
+        elif 0 < n_true < len(targets):
             score = metric(targets[:, [column]], result.answers[:, [column]], result.rows.weights)
         else:
             score = None
-        rows.append(ClassRow(name, true, score, _ratio(hits, picked), _ratio(hits, true), true - hits, picked - hits))
+        rows.append(
+            ClassRow(name, n_true, score, _ratio(hits, picked), _ratio(hits, true), n_true - n_hits, n_picked - n_hits)
+        )
     return sorted(rows, key=lambda row: (row.score is None, row.score or 0, -row.examples))
 
 
@@ -66,7 +71,7 @@ def confusions(targets: np.ndarray, chosen: np.ndarray, classes: Sequence[str], 
             np.add.at(pairs, (missed[both].argmax(axis=1), extra[both].argmax(axis=1)), 1)
         else:
             pairs += (missed[both].T.astype(np.float32) @ extra[both].astype(np.float32)).astype(int)
-    trues, picks = np.nonzero(pairs)
+    trues, picks = np.nonzero(pairs > 1)  # Once is no pattern.
     commonest = np.argsort(-pairs[trues, picks], kind="stable")[:CONFUSIONS_SHOWN]
     return [
         Confusion(classes[a], classes[b], int(pairs[a, b]), float(pairs[a, b] / targets[:, a].sum()), int(pairs[b, a]))

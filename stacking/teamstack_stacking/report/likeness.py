@@ -19,6 +19,7 @@ MAX_CELLS = 400_000
 MIN_ROWS = 1000
 PAIRS_SHOWN = 8
 INK = (47, 111, 214)
+SELF = (128, 128, 128, 70)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Likeness:
         pixels = np.empty((*self.matrix.shape, 4), np.uint8)
         pixels[..., :3] = INK
         pixels[..., 3] = 15 + 240 * np.clip((self.matrix - low) / (high - low), 0, 1)
+        pixels[np.diag_indices(len(pixels))] = SELF
         Image.fromarray(pixels).save(encoded := BytesIO(), "PNG")
         return data_address(encoded.getvalue(), "png")
 

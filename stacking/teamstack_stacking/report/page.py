@@ -21,7 +21,7 @@ from teamstack_stacking.report.distributions import distributions, reliability
 from teamstack_stacking.report.likeness import likeness
 from teamstack_stacking.report.suspects import Thumbnail, suspects
 from teamstack_stacking.report.team import team_results
-from teamstack_stacking.worth import PlainMean, finding
+from teamstack_stacking.worth import PlainMean, finding, is_nothing
 
 if TYPE_CHECKING:
     from teamstack.competition import Competition
@@ -59,7 +59,6 @@ def write_report(
         reliability=reliability(result, mean, task),
         distributions=distributions(result, classes, task),
         suspects=suspects(result, competition, thumbnail),
-        finding=partial(finding, sign=result.judge.sign),
         number=partial(charts.number, digits=digits),
         signed=partial(charts.number, digits=digits, signed=True),
         script=script,
@@ -79,5 +78,6 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"Axis": charts.Axis, "points": charts.points, "count": count}
+    environment.globals |= {"finding": finding, "is_nothing": is_nothing}
     environment.filters |= {"percent": charts.percent, "thousands": "{:,}".format}
     return environment

@@ -21,7 +21,7 @@ Thumbnail = Callable[[Path], bytes | None]
 
 SUSPECTS_SHOWN = 24
 # A label is disputed when the ensemble favours another answer by this much probability.
-MIN_LEAD = 0.5
+MIN_LEAD = 0.25
 
 
 @dataclass(frozen=True)
@@ -34,27 +34,14 @@ class Suspect:
     picture: str | None
 
 
-@dataclass(frozen=True)
-class Suspects:
-    shown: list[Suspect]
-    total: int
-
-
-def suspects(result: StackResult, competition: Competition, thumbnail: Thumbnail | None) -> Suspects:
+def suspects(result: StackResult, competition: Competition, thumbnail: Thumbnail | None) -> list[Suspect]:
     targets, probabilities, classes = result.rows.targets, result.probabilities, competition.classes
-    leads, disputed = np.empty(len(targets)), np.empty(len(targets), np.intp)
-    for block in row_blocks(*targets.shape):
-        stated, truth = probabilities[block], targets[block]
-        if competition.task.name == "multiclass":
-            disputed[block] = stated.argmax(axis=1)
-            leads[block] = stated.max(axis=1) - stated[np.arange(len(stated)), truth.argmax(axis=1)]
-        else:
-            errors = np.abs(stated - truth)
-            disputed[block], leads[block] = errors.argmax(axis=1), 2 * errors.max(axis=1) - 1
+    dispute = _disputed_classes if competition.task.name == "multiclass" else _disputed_tags
+    disputed, leads = dispute(probabilities, targets)
     doubtful = np.flatnonzero(leads > MIN_LEAD)
     rows = doubtful[np.argsort(-leads[doubtful], kind="stable")[:SUSPECTS_SHOWN]]
     ids = [str(image) for image in result.rows.ids[rows]]
-    shown = [
+    return [
         Suspect(
             image,
             [classes[label] for label in np.flatnonzero(targets[row])],
@@ -67,7 +54,30 @@ def suspects(result: StackResult, competition: Competition, thumbnail: Thumbnail
             ids, rows, disputed[rows], _pictures(ids, result.rows.split, competition, thumbnail), strict=True
         )
     ]
-    return Suspects(shown, len(doubtful))
+
+
+def _disputed_classes(probabilities: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's likeliest class, and its lead over the label."""
+    rows, likeliest = np.arange(len(targets)), probabilities.argmax(axis=1)
+    return likeliest, probabilities[rows, likeliest] - probabilities[rows, targets.argmax(axis=1)]
+
+
+def _disputed_tags(probabilities: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's most disputed tag, and the lead of the opposite answer.
+
+    A lead counts only as far as the error exceeds the tag's usual one. Otherwise every example of
+    a rare tag that the models cannot see would pass for a wrong label.
+    """
+    n_true = targets.sum(axis=0)
+    on_true = np.einsum("nc,nc->c", probabilities, targets, dtype=float)
+    usual_if_true = 1 - on_true / np.maximum(n_true, 1)
+    usual_if_false = (probabilities.sum(axis=0, dtype=float) - on_true) / np.maximum(len(targets) - n_true, 1)
+    tags, leads = np.empty(len(targets), np.intp), np.empty(len(targets))
+    for block in row_blocks(*targets.shape):
+        errors = np.abs(probabilities[block] - targets[block])
+        cells = np.minimum(2 * errors - 1, errors - np.where(targets[block], usual_if_true, usual_if_false))
+        tags[block], leads[block] = cells.argmax(axis=1), cells.max(axis=1)
+    return tags, leads
 
 
 def _pictures(

@@ -13,8 +13,8 @@ from teamstack_stacking.worth import rows_present
 if TYPE_CHECKING:
     from teamstack.tasks import Task
     from teamstack_stacking.report.likeness import Likeness
-    from teamstack_stacking.result import Interval, ModelResult, StackResult
-    from teamstack_stacking.worth import PlainMean
+    from teamstack_stacking.result import ModelResult, StackResult
+    from teamstack_stacking.worth import PlainMean, Worth
 
 CONFIDENCE_CELLS = 100_000
 MIN_CONFIDENCE_ROWS = 1000
@@ -24,7 +24,7 @@ MIN_CONFIDENCE_ROWS = 1000
 class ModelRow:
     name: str
     score: float
-    adds: Interval | None
+    adds: Worth | None
     nearest: tuple[str, float] | None
     missing: int
     test_missing: int
@@ -38,7 +38,7 @@ class MemberRow:
     name: str
     n_models: int
     score: float  # of the member's best model
-    adds: Interval | None
+    adds: Worth | None
 
 
 @dataclass(frozen=True)
