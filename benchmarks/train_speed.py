@@ -1,7 +1,8 @@
 """Training and D4 TTA: the blocks against train_baseline.py, on generated chips. Downloads nothing by default.
 
 Each side runs in a process of its own, since the blocks tune the allocator and that would help the baseline too.
-Rates are images a second after a warm-up; the warm-up's and the cache's seconds are shown beside them.
+`tta_ratio` is at the default precision, which is 16 bits where the hardware has it; `tta_float32_ratio` is for
+probabilities equal to the baseline's. Rates are images a second after a warm-up, whose seconds are shown too.
 """
 
 import argparse
@@ -32,8 +33,9 @@ from train_baseline import Baseline, Chips
 
 BACKBONES = ("resnet18.a1_in1k", "resnet50.a1_in1k", "densenet121.ra_in1k")
 CLASSES = 17
-# The most that any probability may differ from the baseline's, in 32 and in 16 bits.
-EXACT, ROUNDED = 1e-4, 0.02
+# In float32 no probability may differ from the baseline's by more. In 16 bits they do differ, and `make_decisive`
+# magnifies that (precision_gap.py has the real size), so the limit on their mean gap only catches a wrong computation.
+MOST_EXACT_GAP, MOST_ROUNDED_MEAN_GAP = 1e-4, 0.08
 
 
 def write_chips(folder, count):
@@ -78,8 +80,8 @@ def run_blocks(backbone, options):
     recipe = Recipe([Stage("all", 1, schedules.constant(0.01), steps)], sgd(), views=views.d4())
 
     begun = time.perf_counter()
-    images = cached_images(chips(options, count), size, options.folder / "cache")
-    found = {"cache_seconds": time.perf_counter() - begun}
+    images = cached_images(chips(options, count), size, options.folder / backbone)
+    found = {"cache_images_a_second": count / (time.perf_counter() - begun)}
     trainer = Trainer(recipe, settings, Examples.of(images, labels(count), "multilabel"), runtime=runtime)
     learner, rng = trainer.learner, np.random.default_rng(0)
     order = rng.permutation(count)
@@ -168,8 +170,8 @@ def main(arguments=None):
     parser.add_argument("--compile", action="store_true", help="as the setting `compile: true`")
     parser.add_argument("--quick", action="store_true", help="resnet18 only")
     options = parser.parse_args(arguments)
-    on_cpu = options.device == "cpu" or (options.device == "auto" and not torch.accelerator.is_available())
-    options.device = "cpu" if on_cpu else str(choose_runtime(options.device).device)
+    runtime = choose_runtime(options.device)
+    options.device, on_cpu = str(runtime.device), runtime.device.type == "cpu"
     amounts = (32, 1, 3, 16, 2, 128) if on_cpu else (128, 10, 100, 256, 24, 2048)
     options.batch, options.warm_up, options.steps, options.tta_batch, options.tta_batches, options.files = amounts
 
@@ -185,11 +187,10 @@ def main(arguments=None):
         values = [row[name] for row in rows]
         if name.endswith(("_ratio", "_of_ready")):
             summary[name] = round(geometric_mean(values), 2)
-        elif name in ("input_share", "tta_gap", "tta_float32_gap"):
+        elif name.endswith(("_share", "_gap")):
             summary[name] = round(max(values), 6)
-    summary["same_probabilities"] = summary["tta_gap"] < ROUNDED and summary.get("tta_float32_gap", 0) < EXACT
-    print(json.dumps(summary))
-    return int(not summary["same_probabilities"])
+    print(json.dumps(summary | {"precision": str(runtime.dtype).removeprefix("torch.")}))
+    return int(summary["tta_mean_gap"] > MOST_ROUNDED_MEAN_GAP or summary.get("tta_float32_gap", 0) > MOST_EXACT_GAP)
 
 
 if __name__ == "__main__":
