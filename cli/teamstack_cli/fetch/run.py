@@ -12,6 +12,7 @@ from teamstack.errors import DataError, Problem, UsageError, count, shown, some
 from teamstack.files import locked, write_text
 from teamstack.progress import say, track
 from teamstack.tables import write_csv
+from teamstack_cli.fetch.cells import as_text
 from teamstack_cli.fetch.failures import Reason
 from teamstack_cli.fetch.lists import read_list
 from teamstack_cli.fetch.options import Options
@@ -110,7 +111,7 @@ def _report(competition: Competition, store: Store) -> dict[str, Any]:
     absent = [store.outcome(image) for image in store.urls if image not in store.paths]
     path = competition.root / SET_ASIDE / f"{store.split}.csv"
     fields = {"id": "id", "reason": "reason", "detail": "detail", "url": "url", "file": "set_aside_as"}
-    write_csv(path, {header: [_as_text(getattr(entry, name)) for entry in absent] for header, name in fields.items()})
+    write_csv(path, {header: [as_text(getattr(entry, name)) for entry in absent] for header, name in fields.items()})
     reasons = Counter(entry.reason for entry in absent)
     if absent:
         say(f"{store.split}: {count(len(absent), 'id')} without an image, listed with the reasons in {shown(path)}.")
@@ -120,8 +121,3 @@ def _report(competition: Competition, store: Store) -> dict[str, Any]:
     new = len(store.downloaded & store.paths.keys())
     counts = {"split": store.split, "listed": len(store.urls), "images": len(store.paths), "new": new}
     return counts | {str(reason): reasons[reason] for reason in Reason if reasons[reason]}
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a stranger's URL that starts like a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -17,8 +17,9 @@ from teamstack.audit.evidence import Dossier, Finding, Sample, Sheet
 from teamstack.audit.leaks import check_leaks
 from teamstack.audit.links import check_double_links
 from teamstack.audit.mix import Mixes
-from teamstack.audit.rows import check_rows, check_unskilled
+from teamstack.audit.rows import check_rows
 from teamstack.audit.scales import check_scales
+from teamstack.audit.unskilled import check_unskilled
 from teamstack.errors import Problem
 from teamstack.progress import track
 

@@ -17,6 +17,11 @@ def check_constants(team: list[Dossier], kind: str, train_targets: Array) -> Non
         sheet = dossier.sound(kind)
         if sheet is None or not len(columns := _constant_columns(sheet, learnable)):
             continue
+        if kind != "oof" and panel.others(sheet):
+            # A class that is absent from these images is rightly rounded to zero throughout.
+            is_absent = (panel.consensus(sheet)[:, columns].max(axis=0) < 0.02) & (sheet.means[columns] == 0)
+            if not len(columns := columns[~is_absent]):
+                continue
         names = [f"{sheet.sample.classes[c]} = {sheet.means[c]:.3g}" for c in columns]
         message = f"constant columns, with one value in every row: {listed(names)}"
         # A model that answers the class shares to everything is a baseline, and not wrong.

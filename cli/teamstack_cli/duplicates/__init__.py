@@ -1,0 +1,1 @@
+"""Find near-identical images, within the training set and across splits."""

@@ -1,0 +1,163 @@
+import csv
+import io
+import json
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+
+import teamstack
+from fetch_servers import photo
+from teamstack.folds import make_folds
+from teamstack.tables import write_csv
+from teamstack_cli.duplicates import signatures
+from teamstack_cli.duplicates.search import discount_common, find_pairs, similar_rows
+from teamstack_cli.duplicates.signatures import SIDE, VIEW_NAMES, VIEWS, signature
+
+TURNS = {
+    "mirrored": Image.Transpose.FLIP_LEFT_RIGHT,
+    "flipped": Image.Transpose.FLIP_TOP_BOTTOM,
+    "turned left": Image.Transpose.ROTATE_90,
+    "turned by half": Image.Transpose.ROTATE_180,
+    "turned right": Image.Transpose.ROTATE_270,
+    "transposed": Image.Transpose.TRANSPOSE,
+    "anti-transposed": Image.Transpose.TRANSVERSE,
+}
+
+
+def picture(seed):
+    return Image.open(io.BytesIO(photo(seed, 96)))
+
+
+def pairs_of(images, least=0.75):
+    pairs = find_pairs(np.array([signature(np.asarray(image.convert("RGB"))) for image in images]), least)
+    return {(a, b): VIEW_NAMES[view] for a, b, view in zip(pairs.first, pairs.second, pairs.view, strict=True)}
+
+
+def rows_of(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+@pytest.mark.parametrize("name", TURNS)
+def test_finds_a_resized_brightened_copy_in_each_view(name):
+    original = picture(0).resize((120, 90))
+    copy = original.transpose(TURNS[name]).reduce(2).point(lambda level: 20 + 0.8 * level)
+    assert pairs_of([original, picture(1), copy]) == {(0, 2): name}
+
+
+def test_finds_a_copy_that_lost_its_margins():
+    original = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 30), np.uint8)).resize((200, 200))
+    assert pairs_of([original, original.crop((9, 9, 191, 191))]) == {(0, 1): "as it is"}
+
+
+@pytest.mark.parametrize("look", ["forest", "haze", "corner", "blank", "anatomy"])
+def test_look_alikes_are_not_copies(look):
+    random, ramp = np.random.default_rng(0), np.linspace(0, 1, 96)
+    anatomy = np.asarray(Image.fromarray(random.integers(60, 200, (24, 24), np.uint8)).resize((96, 96)))
+
+    def chip():
+        grain = Image.fromarray(random.integers(0, 256, (96, 96), np.uint8)).filter(ImageFilter.GaussianBlur(1.5))
+        texture = (np.asarray(grain) - 127.5) / 14
+        levels = {
+            "forest": 50 + 3 * texture,
+            "haze": 170 + 40 * ramp + texture,
+            "corner": (90 + 3 * texture) * (ramp + ramp[:, None] > 0.5),
+            "blank": np.full((96, 96), 255),
+            "anatomy": anatomy + 14 * texture,
+        }
+        return Image.fromarray(levels[look].clip(0, 255).round().astype(np.uint8))
+
+    chips = [chip() for _ in range(80)]
+    expected = {} if look == "blank" else {(3, 80): "turned left"}
+    assert pairs_of([*chips, chips[3].transpose(TURNS["turned left"])]) == expected
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_search_finds_what_comparing_all_pairs_finds(seed):
+    random = np.random.default_rng(seed)
+    originals = random.normal(0, 25, (600, SIDE * SIDE))
+    copies = [row[VIEWS[n % 8]] + random.normal(0, n / 10, len(row)) for n, row in enumerate(originals[:300])]
+    rows = np.vstack([originals, copies]).clip(-127, 127).astype(np.int8)
+    unit = discount_common(rows).astype(np.float32)
+    unit /= np.linalg.norm(unit, axis=1, keepdims=True)
+    best = np.triu(np.max([unit[:, order] @ unit.T for order in VIEWS], axis=0), 1)
+    pairs = similar_rows(rows, 0.75)
+    assert pairs.similarity == pytest.approx(best[pairs.first, pairs.second], abs=1e-4)
+    assert pairs.similarity.min() >= 0.75
+    assert (pairs.similarity >= 0.85).sum() == (best >= 0.85).sum() > 100
+    assert len(pairs) >= 0.98 * (best >= 0.75).sum()
+
+
+def test_a_thousand_copies_are_linked_by_far_fewer_than_all_pairs():
+    pairs = find_pairs(np.tile(signature(np.asarray(picture(0))), (1000, 1, 1)), 1.0)
+    assert {(n, n + 1) for n in range(999)} <= set(zip(pairs.first.tolist(), pairs.second.tolist(), strict=True))
+    assert len(pairs) <= 8000
+
+
+@pytest.fixture
+def album(workspace, tmp_path):
+    """train_1 and train_2 are copies of train_0, test_0 of train_5, and holdout_0 of test_1."""
+
+    def make(**keys):
+        folders = {f"{split}_images": split for split in ("train", "test", "holdout")}
+        workspace("multiclass", rows=24, test_rows=4, holdout_rows=4, image_pattern="{id}.png", **folders, **keys)
+        for offset, (split, size) in enumerate({"train": 24, "test": 4, "holdout": 4}.items()):
+            (tmp_path / split).mkdir()
+            for number in range(size):
+                picture(100 * offset + number).save(tmp_path / split / f"{split}_{number}.png")
+        picture(0).save(tmp_path / "train/train_1.png")
+        picture(0).transpose(TURNS["mirrored"]).save(tmp_path / "train/train_2.png", "JPEG")
+        picture(5).transpose(TURNS["turned right"]).save(tmp_path / "test/test_0.png")
+        picture(101).save(tmp_path / "holdout/holdout_0.png")
+
+    return make
+
+
+def test_reports_pairs_within_and_across_splits(album, cli, tmp_path):
+    album(name="<script>")
+    (tmp_path / "train/train_8.png").unlink()
+    (tmp_path / "train/train_9.png").write_text("<html>")
+    result = cli("duplicates", "--json")
+    counts = {(row["split"], row["other_split"]): row["pairs"] for row in json.loads(result.out) if row["pairs"]}
+    assert counts == {("train", "train"): 3, ("train", "test"): 1, ("holdout", "test"): 1}
+    assert "train_9.png" in result.err
+    views = {(row["id"], row["other_id"]): row["view"] for row in rows_of(tmp_path / "duplicates/pairs.csv")}
+    assert (views["train_5", "test_0"], views["train_0", "train_2"]) == ("turned right", "mirrored")
+    page = (tmp_path / "duplicates/pairs.html").read_text()
+    assert page.count('src="data:image/jpeg') == page.count("src=") == 10
+    assert "<script>" not in page and "&lt;script&gt;" in page
+
+
+def test_groups_merge_with_the_old_ones_and_keep_copies_in_one_fold(album, cli, tmp_path):
+    write_csv(tmp_path / "old.csv", {"id": ["train_2", "train_7", "train_10", "train_11"], "group": "aabb"})
+    album(group="old.csv")
+    assert "group: duplicates/groups.csv" in cli("duplicates").err
+    config = tmp_path / "competition.yaml"
+    config.write_text(config.read_text().replace("old.csv", "duplicates/groups.csv"))
+    train = teamstack.load(tmp_path).train
+    members = [np.flatnonzero(train.groups == group).tolist() for group in np.unique(train.groups)]
+    assert sorted(rows for rows in members if len(rows) > 1) == [[0, 1, 2, 7], [10, 11]]
+    assert len(set(make_folds(train, 3, 0)[[0, 1, 2, 7]])) == 1
+    written = (tmp_path / "duplicates/groups.csv").read_bytes()
+    assert "No copies need" in cli("duplicates").err
+    assert (tmp_path / "duplicates/groups.csv").read_bytes() == written
+
+
+def test_reads_again_only_what_changed(album, cli, tmp_path, monkeypatch):
+    album()
+    cli("duplicates")
+    picture(77).save(tmp_path / "train/train_1.png")
+    read, read_image = [], signatures.read_image
+    monkeypatch.setattr(
+        signatures, "read_image", lambda path, **rest: read.append(path.name) or read_image(path, **rest)
+    )
+    assert json.loads(cli("duplicates", "--json").out)[0]["pairs"] == 1
+    assert read == ["train_1.png"]
+    (tmp_path / ".teamstack/cache/signatures.npz").write_bytes(b"PK\x03\x04 cut short")
+    assert json.loads(cli("duplicates", "--json").out)[0]["pairs"] == 1
+
+
+def test_needs_the_training_images(workspace, cli):
+    workspace()
+    result = cli("duplicates")
+    assert result.status == 1 and "train_images" in result.err
