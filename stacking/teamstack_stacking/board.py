@@ -143,8 +143,9 @@ def _table(competition: Competition, split: Split, finished: list[Model], pendin
 
     def merit(place: int) -> float:
         entry, gap = entries[place], gaps[place]
-        as_it_is = gap is None or entry.present.all()
-        return judge.sign * (entry.contributions.mean() if as_it_is else best.contributions.mean() + gap.value)
+        if gap is None or entry.present.all():
+            return judge.sign * entry.contributions.mean()
+        return judge.sign * (best.contributions.mean() + gap.value)
 
     standings, rank = [], 0
     for place in sorted(range(len(entries)), key=merit, reverse=True):

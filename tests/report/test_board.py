@@ -115,6 +115,17 @@ def test_an_empty_team_and_one_with_no_fold_in_common(workspace, hand_in, cli):
     assert cli("board").status == 0
 
 
+@pytest.mark.parametrize("metric", ["f1_macro", "map@3", "own.py:score"])
+def test_any_metric_ranks_a_pending_model_among_the_finished(workspace, hand_in, cli, tmp_path, metric):
+    (tmp_path / "own.py").write_text("def score(targets, answer):\n    return (targets == answer).mean()\n")
+    competition = workspace("multiclass", rows=300, metric=metric)
+    for seed, (name, skill) in enumerate({"ann/weak": 0.5, "bo/half": 2, "cy/good": 4}.items()):
+        hand_in(competition, name, seed, folds=[2] if name == "bo/half" else None, skill=skill)
+    rows = board(cli)
+    assert [row["model"] for row in rows] == ["cy/good", "bo/half", "ann/weak"]
+    assert rows[1]["versus_best_interval"][0] < rows[1]["versus_best"] < 0
+
+
 def test_the_board_loads_no_learning_library(workspace, hand_in, tmp_path):
     hand_in(workspace(), "ann/one")
     command = [sys.executable, "-X", "importtime", "-c", "from teamstack_cli.main import main; main(['board'])"]
