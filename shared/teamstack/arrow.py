@@ -10,9 +10,12 @@ import pyarrow as pa
 def from_numpy(values: np.ndarray) -> pa.Array:
     """A column of numbers or of text."""
     if values.dtype.kind in "OU":
-        encoded = [value.encode() for value in values.tolist()]
-        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-        return pa.StringArray.from_buffers(len(values), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+        cells = values.tolist()
+        joined = "".join(cells)
+        lengths = map(len, cells if joined.isascii() else map(str.encode, cells))
+        offsets = np.zeros(len(cells) + 1, dtype=np.int32)
+        np.cumsum(np.fromiter(lengths, np.int32, len(cells)), out=offsets[1:])
+        return pa.StringArray.from_buffers(len(cells), pa.py_buffer(offsets), pa.py_buffer(joined.encode()))
     buffer = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 

@@ -135,8 +135,15 @@ def _logloss_rows(metric: Metric, targets: np.ndarray, answer: np.ndarray) -> np
 
 def _auc_macro(metric: Metric, targets: np.ndarray, answer: np.ndarray, weights: np.ndarray) -> float:
     """A class that is always or never true has no AUC, and is left out of the mean."""
-    areas = []
-    for truth, scores in zip(targets.T, answer.T, strict=True):
+    areas: list[float] = []
+    unweighted = (weights == 1).all()
+    for truth, scores in zip(np.ascontiguousarray(targets.T), np.ascontiguousarray(answer.T), strict=True):
+        if unweighted:  # Sorting values is several times faster than sorting their places.
+            true, false = np.sort(scores[truth > 0]), np.sort(scores[truth == 0])
+            if len(true) and len(false):
+                beaten = sum(np.searchsorted(false, true, side).sum() for side in ("left", "right")) / 2
+                areas.append(beaten / (len(true) * len(false)))
+            continue
         order = np.argsort(scores)
         ranked = scores[order]
         tie_starts = np.flatnonzero(np.r_[True, ranked[1:] != ranked[:-1]])

@@ -92,7 +92,7 @@ class Table:
         chosen = from_numpy(indices)
         return Table(self.file, {name: cells.take(chosen) for name, cells in self.columns.items()}, self.rows[indices])
 
-    def cell(self, name: str, index: int) -> str:
+    def cell(self, name: str, index: int | np.integer) -> str:
         value = self.columns[name][int(index)].as_py()
         return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)[:80]
 
@@ -189,11 +189,12 @@ def _read_csv(path: Path) -> tuple[list[str], list[pa.Array], np.ndarray]:
         return "skip" if len(skipped) < 100_000 else "error"
 
     places = [str(place) for place in range(len(layout.names))]
+    block_bytes = max(2**19, 64 * min(max(map(len, head)), MOST_LINE_BYTES // 8))  # Small blocks stay in the cache.
     table = arrow_csv.read_csv(
         path,
         # One thread, since only then does Arrow number the rows that it refuses.
         read_options=arrow_csv.ReadOptions(
-            use_threads=False, skip_rows=layout.header_line, column_names=places, block_size=2 * MOST_LINE_BYTES
+            use_threads=False, skip_rows=layout.header_line, column_names=places, block_size=block_bytes
         ),
         parse_options=arrow_csv.ParseOptions(
             delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip

@@ -48,7 +48,14 @@ def model_folders(competition: Competition) -> list[Path]:
 def input_files(competition: Competition) -> list[Path]:
     """Every file that a stack depends on, found without reading the data."""
     config = competition.config
-    named = [CONFIG_FILE, CHOICES_FILE, FOLDS_FILE, RECORD_FILE, config.labels, config.sample_submission]
+    named: list[Path | str] = [
+        CONFIG_FILE,
+        CHOICES_FILE,
+        FOLDS_FILE,
+        RECORD_FILE,
+        config.labels,
+        config.sample_submission,
+    ]
     named += [path for path in (config.holdout_labels, config.group, config.metric.rpartition(":")[0]) if path]
     files = [competition.root / path for path in named] + _stray_files(competition)
     for folder in model_folders(competition):

@@ -48,7 +48,8 @@ def describe(root: Path, preset: dict[str, Any], hints: Hints) -> dict[str, Any]
     sample = sample or _sample_from_images(root, found)
 
     files = ("_images", "_urls", "holdout_labels")
-    keys = {"name": root.name, "folds": 5} | {key: value for key, value in preset.items() if not key.endswith(files)}
+    keys: dict[str, Any] = {"name": root.name, "folds": 5}
+    keys |= {key: value for key, value in preset.items() if not key.endswith(files)}
     keys |= {"labels": _relative(labels, root), "sample_submission": _relative(sample, root)} | hints.keys
     _add_shape(keys, labels, sample)
     holdout = [path for path in found.tables_of("holdout") if _has(path, "labels") and path != labels.absolute()]

@@ -61,7 +61,7 @@ def label_columns(table: Table, sample: Sample, others: list[str]) -> list[str]:
 
 def task_of(table: Table, columns: list[str], sample: Sample) -> str:
     if len(columns) > 1:
-        one_each = (sum(table.numbers(name) for name in columns) == np.ones(len(table))).all()
+        one_each = (np.sum([table.numbers(name) for name in columns], axis=0) == 1).all()
         return "multiclass" if one_each else "multilabel"
     cells = set(table.text(columns[0]))
     if _is_flag(table, columns[0]):
