@@ -1,6 +1,7 @@
 """Weights from several moments of a run: the best few, their mean, and a moving average."""
 
 import copy
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -21,7 +22,7 @@ class Best:
 
     def offer(self, loss: float, network: nn.Module) -> None:
         place = sum(other <= loss for other in self.losses)
-        if place < self.keep:
+        if place < self.keep and math.isfinite(loss):
             state = {name: t.to("cpu", copy=True) for name, t in network.state_dict().items()}
             self.losses.insert(place, loss)
             self.states.insert(place, state)

@@ -78,10 +78,14 @@ def cached_images(
     cache_dir: Path,
     fit: Fit = "squash",
     label: str = "images",
+    name: str = "",
 ) -> ImageSet:
-    """The images as ``size`` x ``size`` squares. Absent and unreadable ones are not ``present``."""
+    """The images as ``size`` x ``size`` squares. Absent and unreadable ones are not ``present``.
+
+    The paths identify the cache. A ``name`` for the list does so instead, and keeps it when absent files arrive.
+    """
     stamps = np.array([_stamp(path) for path in paths], _INDEX)
-    names = "\n".join(str(path.absolute()) if path else "" for path in paths)
+    names = name or "\n".join(str(path.absolute()) if path else "" for path in paths)
     first = _first_readable(paths, size, fit, label)
     identity = f"{_FORMAT} {fit} {first.shape} {first.dtype}\n{names}"
     key = hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]

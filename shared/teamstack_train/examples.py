@@ -78,6 +78,7 @@ class Feed:
         self._dtype = getattr(torch, images.dtype.name)
         self._kept: Tensor | None = None
         if keep and device.type == "cuda":
+            torch.cuda.empty_cache()  # Or the last fold's copy still counts as used.
             size = len(images) * int(np.prod(images.shape)) * images.dtype.itemsize
             if size < _SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0]:
                 self.keep_on_device()

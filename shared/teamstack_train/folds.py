@@ -24,8 +24,12 @@ class FoldData:
         self.competition = competition
         self.images: dict[str, ImageSet] = {}
         for split in ("train", "test", "holdout") if competition.holdout else ("train", "test"):
-            paths = competition.image_paths(split, getattr(settings, f"{split}_images"), settings.image_pattern)
-            images = cached_images(paths, settings.stored_size, competition.cache_dir, settings.fit, f"{split} images")
+            folders = getattr(settings, f"{split}_images") or getattr(competition.config, f"{split}_images")
+            pattern = settings.image_pattern or competition.config.image_pattern
+            paths = competition.image_paths(split, folders, pattern)
+            name = "\n".join([*map(str, folders), pattern, *competition.ids(split)])
+            size, label = settings.stored_size, f"{split} images"
+            images = cached_images(paths, size, competition.cache_dir, settings.fit, label, name)
             if not images.present.all():
                 say(
                     f"{np.sum(~images.present):,} of {len(images):,} {split} images are missing; going on without them."

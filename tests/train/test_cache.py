@@ -13,6 +13,7 @@ from teamstack.errors import DataError
 from teamstack_train import cache
 from teamstack_train.cache import ImageSet, cached_images, read_square
 from teamstack_train.examples import Examples, Feed
+from teamstack_train.folds import FoldData
 
 
 @pytest.fixture
@@ -114,3 +115,14 @@ def test_rows_set_aside_share_no_group_with_the_rest():
     assert not set(groups[aside.rows]) & set(groups[rest.rows])
     narrowed = everything.of_classes([3, 1])
     np.testing.assert_array_equal(np.array([3, 1])[narrowed.targets.argmax(1)], groups[groups % 2 == 1] % 4)
+
+
+def test_an_image_that_arrives_late_joins_the_same_cache(pictured, tiny, tmp_path):
+    competition, late = pictured(), tmp_path / "train/train_7.png"
+    late.rename(tmp_path / "away")
+    assert not FoldData(competition, tiny()).images["train"].present[7]
+    (tmp_path / "away").rename(late)
+    np.testing.assert_array_equal(
+        FoldData(competition, tiny()).images["train"].take(np.array([7]))[0], Image.open(late)
+    )
+    assert len(list(competition.cache_dir.glob("images/*"))) == 2

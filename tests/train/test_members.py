@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from sklearn.metrics import roc_auc_score
 
@@ -145,3 +146,18 @@ def test_a_student_trains_on_its_teachers_labels(pictured, member, hand_in, tmp_
     (models / "student.yaml").write_text((models / "convnext_tiny.yaml").read_text() + "teachers: [a/teacher]\n")
     taught = member("modern", "--folds", "0", model="student", epochs=1)
     assert not np.allclose(*(read_part(competition, name, 0)["test"].values for name in (alone, taught)))
+
+
+def test_a_member_trains_on_tifs_with_ndvi_and_serves_them(pictured, member, tmp_path, no_picture):
+    competition = pictured()
+    for split in ("train", "test"):
+        for path in competition.image_paths(split):
+            red, green, blue = np.moveaxis(read_square(path, 16).astype(np.uint16) * 20 + 3000, -1, 0)
+            bands = np.dstack([blue, green, red, red + green])
+            tifffile.imwrite(path.with_suffix(".tif"), bands, photometric="rgb", extrasamples=["assocalpha"])
+    settings = {"image_pattern": "'{id}.tif'", "bands": "[green, blue, nir, ndvi]", "epochs": 10, "rate": 0.01}
+    found = read_part(competition, member("modern", "--folds", "0", **settings), 0)["test"].values
+    assert roc_auc_score(competition.train.targets[:12], found) > 0.85
+    (tmp_path / "list.txt").write_text("test/test_4.tif")
+    member("modern", "--predict", "list.txt", "--output", "out.csv")
+    np.testing.assert_allclose(read_probabilities(tmp_path / "out.csv"), found[4:5], atol=1e-5)

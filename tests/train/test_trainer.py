@@ -12,7 +12,7 @@ from torch import nn
 from teamstack.errors import DataError
 from teamstack.parts import read_part
 from teamstack_train import HEAD, Recipe, Stage, augment, classifier, cyclic_annealing, storage, views
-from teamstack_train.averaging import MovingAverage, reestimate_batch_norm
+from teamstack_train.averaging import Best, MovingAverage, reestimate_batch_norm
 from teamstack_train.cache import ImageSet
 from teamstack_train.learner import Learner
 from teamstack_train.optimisers import adam, sgd
@@ -132,6 +132,13 @@ def test_snapshots_predict_together_and_are_kept_as_their_mean(average, tiny, ex
         network.load_state_dict(state)
         logits.append(network(images).detach())
     np.testing.assert_allclose(trained.predictor.predict(data.images), torch.stack(logits).mean(0).sigmoid(), atol=1e-5)
+
+
+def test_a_loss_that_is_no_number_is_never_the_best():
+    best = Best(2)
+    for loss in (3, float("nan"), 1, 2, float("inf")):
+        best.offer(loss, nn.Identity())
+    assert best.losses == [1, 2]
 
 
 def test_batch_norm_is_measured_anew_unless_frozen():
