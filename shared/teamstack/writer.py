@@ -182,6 +182,8 @@ class PredictionWriter:
             raise UsageError(
                 f"expected `{kind}` to have {len(rows):,} rows of {n_classes} classes, got {values.shape}."
             )
+        if lacking.all():
+            raise DataError(Problem(self.name, f"every `{kind}` row is marked missing", "Check the images' folder."))
         faults = value_faults(values, lacking, sums_to_one=competition.task.name == "multiclass")
         if faults:
             places_named = [f"{self.name}, `{kind}` at id {all_ids[rows[fault[0]]]!r}" for fault in faults]

@@ -67,6 +67,8 @@ def test_the_writer_refuses_logits_and_wrong_shapes(workspace):
         writer.save(0, oof=np.full((40, 4), -2.0), test=np.zeros((30, 4)))
     with pytest.raises(teamstack.UsageError, match="40 rows of 4 classes"):
         writer.save(0, oof=np.zeros((120, 4)), test=np.zeros((30, 4)))
+    with pytest.raises(teamstack.DataError, match="every `test` row"):
+        writer.save(0, oof=np.zeros((40, 4)), test=np.zeros((30, 4)), missing={"test": np.ones(30)})
     with pytest.raises(teamstack.UsageError, match="cannot name"):
         workspace().writer("../../b")
     assert not writer.folder.exists()
