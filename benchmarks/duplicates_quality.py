@@ -94,7 +94,8 @@ def search(count: int) -> dict[str, float]:
     pairs = find_pairs(with_middles, SIMILARITY)
     seconds = time.perf_counter() - start
     right = int((pairs.second - pairs.first == count - copies).sum())
-    # All pairs of whole images in eight views is one product of matrices. A slice of it is timed, and scaled to half the square.
+    # All pairs of whole images in eight views is one product of matrices.
+    # A slice of it is timed, and scaled to half the square.
     values, start = signatures[:20_000].astype(np.float32), time.perf_counter()
     np.count_nonzero(values[:4000] @ values.T > 1e9)
     all_pairs = (time.perf_counter() - start) * len(VIEWS) * count**2 / 2 / (4000 * len(values))

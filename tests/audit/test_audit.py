@@ -155,3 +155,14 @@ def test_reads_a_real_workspace(workspace, hand_in):
 def test_ranks_agree_with_scipy():
     values = np.random.default_rng(0).integers(0, 9, (50, 3))
     assert ranks(values) == pytest.approx((rankdata(values, axis=0) - 0.5) / 50)
+
+
+def test_two_leaky_models_do_not_cover_for_each_other():
+    competition, models = team(MIXED)
+    leaky = [replace(plant("leak, 90% label", competition, [model])[0], name=model.name) for model in models[-2:]]
+    assert ["a leak" in failure for failure in failures(audit(competition, models[:-2] + leaky))] == [True, True]
+
+
+@pytest.mark.parametrize("seed", [314, 380, 1236, 1247])
+def test_confident_noise_and_strong_models_on_harder_images_do_not_fail(seed):
+    assert failures(audit(*simulate(random_scene(seed)))) == []

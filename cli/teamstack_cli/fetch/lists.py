@@ -53,8 +53,8 @@ def _read_table(path: Path, id_header: str | None) -> dict[str, list[str]]:
 def _labels(competition: Competition, split: str) -> dict[str, Hashable]:
     """Labels only sharpen the search for placeholders, so a download can start without them."""
     config = competition.config
-    needed = {"train": [config.labels], "holdout": [config.labels, config.holdout_labels]}.get(split, [None])
-    if not all(path and (competition.root / path).is_file() for path in needed):
+    needed = [config.labels, config.holdout_labels] if split == "holdout" else [config.labels]
+    if split == "test" or not all(path and (competition.root / path).is_file() for path in needed):
         return {}
     labels = getattr(competition, split)
     return {image: row.nonzero()[0].tobytes() for image, row in zip(labels.ids, labels.targets, strict=True)}

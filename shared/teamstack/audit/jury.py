@@ -40,8 +40,7 @@ class Jury:
         witnesses = self.witnesses(sheet)
         if len(witnesses) < 2:
             return witnesses[0].sketch if witnesses else None
-        total: Array = self._total - (sheet.sketch if sheet in self._camp else 0)
-        return total
+        return np.asarray(self._total - sheet.sketch if sheet in self._camp else self._total)
 
     def reference(self, sheet: Sheet) -> Array | None:
         return sheet.sample.truth_sketch if self._is_labelled else self.consensus(sheet)

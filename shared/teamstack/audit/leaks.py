@@ -42,14 +42,21 @@ class _Drop:
     before: float
     after: float
     z: float
+    luck: float  # what a few bad rows would add to `before`, had the sample not happened to lack them
 
     @classmethod
     def between(cls, before: Array, after: Array, clumping: float = 1.0) -> "_Drop":
-        return cls(float(before.mean()), float(after.mean()), z_gap(after, before) / clumping)
+        return cls(
+            float(before.mean()), float(after.mean()), z_gap(after, before) / clumping, 3 * clumping**4 / len(before)
+        )
 
     @property
     def ratio(self) -> float:
         return (self.after + 1e-3) / (self.before + 1e-3)
+
+    @property
+    def least_ratio(self) -> float:
+        return (self.after + 1e-3) / (self.before + self.luck + 1e-3)
 
 
 def check_leaks(team: list[Dossier], mixes: Mixes) -> None:
@@ -111,22 +118,26 @@ def _drops(dossier: Dossier, oof: Sheet, mixes: Mixes) -> dict[str, _Drop]:
 
 def _lost_edge(measure: str, drop: _Drop, peers: list[dict[str, _Drop]]) -> Finding | None:
     bar, yardstick, wording = _MEASURES[measure]
-    if drop.z < _CLEAR or drop.ratio < bar:
+    if drop.z < _CLEAR or drop.least_ratio < bar:
         return None
     evidence = wording.format(before=drop.before, after=drop.after)
     if not peers:
         return _finding(evidence, proven=False) if drop.ratio >= 1.25 * bar else None
-    # Where the new images are harder for everyone, the best model has the furthest to fall.
-    usual = float(np.median([peer[yardstick].ratio for peer in peers]))
-    best = min(peer[measure].after for peer in peers)
-    if usual > 1.35:
-        is_outlier = drop.ratio >= 2 * bar * usual and drop.after >= 0.9 * best
+    # Where the new images are harder for everyone, the best models have the furthest to fall. So the ones to compare
+    # with are the best of those that hold their level.
+    steady = sorted((peer for peer in peers if peer[measure].ratio < bar), key=lambda peer: peer[yardstick].before)
+    rivals = steady[:QUORUM] or peers
+    usual = float(np.median([peer[yardstick].ratio for peer in rivals]))
+    before, after = np.median([[peer[measure].before, peer[measure].after] for peer in rivals], axis=0)
+    if usual > 1.35 or len(steady) < len(peers) / 3:
+        is_outlier = drop.ratio >= 2 * bar * usual and drop.after >= 0.9 * after
         return _finding(evidence, proven=False) if is_outlier else None
-    is_material = drop.after - drop.before >= 0.3 * best
-    if not is_material and drop.ratio < 2 * bar:
+    # A leaky model stands out on its folds and is ordinary elsewhere. A strong one stands out everywhere.
+    falls_back = drop.before <= 0.5 * before and drop.after >= 0.5 * after
+    if not falls_back and drop.least_ratio < 2 * bar:
         return None
-    evidence += f"; there is no such gap in {count(len(peers), 'other model')}"
-    return _finding(evidence, proven=is_material and len(peers) >= QUORUM)
+    evidence += f"; there is no such gap in {count(len(steady), 'other model')}"
+    return _finding(evidence, proven=falls_back and len(steady) >= QUORUM)
 
 
 def _best_fold(oof: Sheet, errors: Array) -> tuple[int, _Drop] | None:
@@ -145,7 +156,7 @@ def _one_fold(
     oof: Sheet, best: tuple[int, _Drop] | None, others: list[Sheet], errors: dict[Sheet, Array]
 ) -> Finding | None:
     """One fold far better than the rest, as when one network predicted another's fold."""
-    if best is None or best[1].ratio < 2.5 or best[1].z < _CLEAR + 1:
+    if best is None or best[1].least_ratio < 2.2 or best[1].z < _CLEAR + 1:
         return None
     fold, drop = best
     assert oof.sample.folds is not None
@@ -182,7 +193,7 @@ def _rescues(dossier: Dossier, oof: Sheet, panels: dict[str, Panel], mixes: Mixe
     credit = 1 - np.abs(oof.given() - truth)[fooled]
     weights = np.minimum(cell_weights(truth, mixes.shares(oof, test)), 1)[fooled]
     # The test consensus comes from the same models, so that both are equally sure of themselves.
-    new_consensus = sum(other.values() for other in test_others) / len(test_others)
+    new_consensus = np.asarray(sum(other.values() for other in test_others)) / len(test_others)
     sure = (np.abs(new_consensus - 0.5) > 0.25)[test.present]
     dissent = np.abs(test.given() - (new_consensus > 0.5)[test.present])[sure]
     for level in (0.8, 0.65, 0.5, 0.35):

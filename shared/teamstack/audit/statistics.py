@@ -62,7 +62,7 @@ def sum_variance(terms: Array, groups: Array | None) -> float:
     if groups is None:
         return variance
     totals = np.bincount(groups, deviations)
-    count = np.count_nonzero(totals)
+    count = int(np.count_nonzero(totals))
     # A spread taken from a handful of groups can be small by luck; the factor allows for that.
     return max(variance, float(totals @ totals) * (1 + (10 / max(count - 1, 1)) ** 2))
 

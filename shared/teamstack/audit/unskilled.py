@@ -34,11 +34,9 @@ def check_unskilled(team: list[Dossier], kind: str) -> None:
             message += f", but {dossier.skill:.2f} in the model's other labelled file"
         elif test and (agreed := _clear_agreement(test, test_jury)) >= max(bar, 0.35):
             message += f", but the model's test file agrees with other models' ({agreed:.2f})"
-        elif _looks_trained(sheet) and chance < 0.12:
+        elif chance < 0.12 and (likeness := _trained_look(sheet, witnesses)):
             message += ", though the values are as confident as a trained model's"
-            proven = (
-                proven and jury.skill_of(witnesses) >= bar and (_knows_pairs(sheet) or _resembles(sheet, witnesses))
-            )
+            proven = proven and likeness > 1 and jury.skill_of(witnesses) >= bar
         else:
             continue
         if proven:
@@ -51,25 +49,23 @@ def _clear_agreement(sheet: Sheet, jury: Jury) -> float:
     return agreement if consensus is not None and agreement > 5 * sheet.sample.chance(sheet.sketch, consensus) else 0.0
 
 
-def _looks_trained(sheet: Sheet) -> bool:
-    """Bold, and with the labels' uneven class shares: noise has no way to know those."""
+def _trained_look(sheet: Sheet, witnesses: list[Sheet]) -> int:
+    """0: these could well be noise. 1: they look like a trained model's values. 2: unmistakably so."""
     shares = sheet.sample.truth.mean(axis=0)
-    miss = np.abs(sheet.means - shares).sum()
-    knows_shares = miss < 0.6 * np.abs(shares - shares.mean()).sum()
-    return sheet.boldness >= (0.25 if knows_shares else 0.45)
+    knows_shares = np.abs(sheet.means - shares).sum() < 0.6 * np.abs(shares - shares.mean()).sum()
+    is_bold = sheet.boldness >= (0.25 if knows_shares else 0.45)
+    ours = _shape(sheet)
+    gaps = np.array([np.abs(_shape(witness) - ours).mean() for witness in witnesses[:24] if witness.skill >= 0.5])
+    if (gaps <= 0.25).sum() >= 2 or (is_bold and _knows_pairs(sheet)):
+        return 2
+    return int(is_bold or (gaps <= 0.35).any())
 
 
-def _resembles(sheet: Sheet, witnesses: list[Sheet]) -> bool:
-    """Whether its values are distributed just as two sound models' are."""
-    levels = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
-
-    def shape(of: Sheet) -> Array:
-        values = of.given()
-        pooled, top = np.quantile(values[:1024], levels), np.quantile(values.max(axis=1), levels)
-        return logit(np.concatenate([pooled, top]), floor=1e-3)
-
-    ours, *rest = map(shape, [sheet, *witnesses[:24]])
-    return bool((np.abs(np.array(rest) - ours).mean(axis=1) <= 0.25).sum() >= 2)
+def _shape(sheet: Sheet) -> Array:
+    """Quantiles of all values and of each row's largest, which no shuffle changes."""
+    values, levels = sheet.given(), [0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98]
+    pooled, top = np.quantile(values[:: max(1, len(values) // 1024)], levels), np.quantile(values.max(axis=1), levels)
+    return logit(np.concatenate([pooled, top]), floor=1e-3)
 
 
 def _knows_pairs(sheet: Sheet) -> bool:
