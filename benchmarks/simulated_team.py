@@ -51,7 +51,9 @@ def planet_targets(data: Path) -> tuple[np.ndarray, list[str]]:
     return np.array([[name in row for name in classes] for row in tags], np.uint8), classes
 
 
-def _ideal_logits(task: str, targets: np.ndarray, train: np.ndarray, style: Style, random: np.random.Generator):
+def _ideal_logits(
+    task: str, targets: np.ndarray, train: np.ndarray, style: Style, random: np.random.Generator
+) -> np.ndarray:
     separation = np.float32(style.separation) * random.choice(np.float32([0.7, 1.0, 1.3]), (len(targets), 1))
     evidence = separation * (separation * (targets - np.float32(0.5)) + random.standard_normal(targets.shape, "f4"))
     shares = ((train.sum(axis=0) + 0.5) / (len(train) + 1)).astype(np.float32)

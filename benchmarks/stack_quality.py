@@ -30,17 +30,18 @@ from teamstack_stacking.stack import Recipe, stack_team
 PLANET = {"exclusive": [["clear", "cloudy", "haze", "partly_cloudy"]], "alone": ["cloudy"]}
 
 
-def stack(task: str, metric: str, targets: Splits, models: dict[str, Splits], **keys) -> tuple[StackResult, Recipe]:
+def stack(
+    task: str, metric: str, targets: Splits, models: dict[str, Splits], **keys: object
+) -> tuple[StackResult, Recipe]:
     with tempfile.TemporaryDirectory() as folder:
         competition = write_workspace(Path(folder), task, metric, targets, models.items(), **keys)
-        team = check_team(competition)
-        if len(team.models) < len(models):
-            team.raise_for_errors()
+        team = check_team(competition, audited=False)  # The audit would rightly object to pure noise.
+        team.raise_for_errors()
         return stack_team(competition, team)
 
 
 def outer_folds(
-    metric: str, labels: np.ndarray, models: dict[str, np.ndarray], groups: np.ndarray | None, **keys
+    metric: str, labels: np.ndarray, models: dict[str, np.ndarray], groups: np.ndarray | None, **keys: object
 ) -> Iterator[tuple[StackResult, np.ndarray]]:
     """Five stacks, each without a fifth of the rows or groups, and the rows that it left out."""
     units = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]

@@ -7,7 +7,6 @@ holdout     24 holdout models x 6,400 x 128
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -18,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import teamstack
+from measuring import TEAMSTACK, measure
 from simulated_team import Style, planet_targets, simulate, write_workspace
 from teamstack.competition import Competition
 from teamstack.submission import read_answer
@@ -47,18 +47,6 @@ def build(case: str, data: Path, folder: Path, scale: float) -> None:
         write_workspace(folder, "multiclass", "accuracy", targets, models, test_prior="uniform")
 
 
-def run_command(folder: Path, *options: str) -> tuple[float, float, float]:
-    """Seconds, processor seconds and peak gigabytes."""
-    start = time.perf_counter()
-    command = [Path(sys.executable).with_name("teamstack"), "stack", "--out", "run", *options]
-    process = subprocess.Popen(command, cwd=folder, stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("teamstack stack failed")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak
-
-
 def baseline(competition: Competition, oof: list[np.ndarray], test: list[np.ndarray]) -> tuple[dict, np.ndarray]:
     """One fold of the usual second level, on every core: each model's seconds, and the blend's test predictions."""
     from sklearn.ensemble import ExtraTreesRegressor
@@ -85,12 +73,13 @@ def baseline(competition: Competition, oof: list[np.ndarray], test: list[np.ndar
     return seconds, np.mean(predictions, axis=0)
 
 
-def measure(folder: Path, with_baseline: bool) -> dict:
-    (seconds, cpu, peak), (again, _, _) = run_command(folder, "--fresh"), run_command(folder)
+def compare(folder: Path, with_baseline: bool) -> dict:
+    command = [TEAMSTACK, "stack", "--out", "run"]
+    (seconds, cpu, peak, _), again = measure([*command, "--fresh"], folder), measure(command, folder).seconds
     competition, summary = teamstack.load(folder), json.loads((folder / "run/summary.json").read_text())
     truth, answer = (read_answer(competition, read_table(folder / f)) for f in ("truth.csv", "run/submission.csv"))
     judge = Judge(competition.metric, truth, np.zeros(len(truth), int))
-    models = check_team(competition).models
+    models = check_team(competition, audited=False).models
     test, ours = [model.test.values for model in models], judge.contributions(answer)
     rivals = {"plain_mean": np.mean(test, axis=0)}
     figures = {"seconds": round(seconds, 1), "peak_gb": round(peak, 2), "unchanged_seconds": round(again, 2)}
@@ -125,7 +114,7 @@ def main() -> None:
         if not (folder / "competition.yaml").exists():
             # In a process of its own, because a child's peak memory starts from its parent's.
             subprocess.run([sys.executable, *sys.argv, "--build-only", "--work", folder], check=True)
-        print(json.dumps(measure(folder, options.case == "planet" and not options.no_baseline)))
+        print(json.dumps(compare(folder, options.case == "planet" and not options.no_baseline)))
 
 
 if __name__ == "__main__":

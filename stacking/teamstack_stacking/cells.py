@@ -62,7 +62,7 @@ def sample_cells(probabilities: np.ndarray, budget: int) -> tuple[np.ndarray, np
     fitted on it needs no weights.
     """
     chances = probabilities * (1 - probabilities)
-    chances += 0.1 * chances.mean() + 1e-9
+    chances += 0.1 * chances.sum() / max(chances.size, 1) + 1e-9
     if chances.size > budget:
         probe = chances[thin(np.arange(len(chances)), 1 + 200_000 // chances.shape[1])]
         scale = 1.0

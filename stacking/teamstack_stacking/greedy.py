@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from teamstack_stacking.numerics import TINY
+from teamstack_stacking.numerics import TINY, row_blocks
 
 ACCURACY_WEIGHT = 0.5
 # Every move raises the objective, so the search ends by itself; this only bounds its time.
@@ -81,12 +81,12 @@ class _Search:
 
     def objectives(self, change: int, models: np.ndarray) -> np.ndarray:
         outcomes = self.outcomes
-        truth = outcomes.truth[models]
-        truth *= change
-        truth += self.truth
         size = self.counts.sum() + change
-        np.log(np.maximum(truth, TINY * size, out=truth), out=truth)
-        log_loss = np.log(size) - truth @ outcomes.weights
+        log_loss = np.full(len(models), np.log(size))
+        for block in row_blocks(len(models), len(self.truth), 1 << 15):  # Small enough to stay in cache.
+            truth = outcomes.truth[models[block]]
+            (np.add if change > 0 else np.subtract)(self.truth, truth, out=truth)
+            log_loss[block] -= np.log(np.maximum(truth, TINY * size, out=truth), out=truth) @ outcomes.weights
 
         worst, best = (self.lowest, self.highest) if change > 0 else (-self.highest, -self.lowest)
         lost = np.zeros(len(outcomes.weights), bool)

@@ -7,6 +7,7 @@ folds of its own so that the selection is scored on rows that it did not see.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +18,7 @@ from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Ensemble, Fitted, t
 from teamstack_stacking.numerics import in_parallel
 from teamstack_stacking.pooling import Pool, average, temper
 from teamstack_stacking.result import GreedyStep
-from teamstack_stacking.scoring import ALL_ROWS, Judge, standard_errors_ahead
+from teamstack_stacking.scoring import Judge, standard_errors_ahead
 
 if TYPE_CHECKING:
     from teamstack.competition import Competition
@@ -59,6 +60,16 @@ class HoldoutEnsemble:
         return self.calibration.apply(self.pool.apply(arrays, self.candidates.fallback, task), task)
 
 
+@dataclass(frozen=True)
+class _Fit:
+    """Every method, fitted without some folds."""
+
+    ensembles: dict[str, HoldoutEnsemble]
+    moves: list[greedy.Move]
+    predicted: dict[str, np.ndarray]  # for the folds left out
+    merits: dict[str, np.ndarray]  # for all rows; zero for those that it was fitted on
+
+
 def fit_holdout_ensemble(
     competition: Competition, holdout: ByModel, exponents: dict[str, float], stack: Ensemble | None, judge: Judge
 ) -> Fitted:
@@ -72,32 +83,37 @@ def fit_holdout_ensemble(
     # For the search alone, the other models stand in for one that lacks an image.
     filled = [np.where(np.isnan(values), mean, values) if np.isnan(values[:, 0]).any() else values for values in arrays]
     losses = np.stack(in_parallel(lambda values: _losses_by_sharpness(values, judge, task), filled))
-    fitting = judge.fitting_rows()
+    folds = np.unique(judge.folds).tolist()
 
-    def fit_without(fold: int) -> tuple[dict[str, HoldoutEnsemble], dict[str, np.ndarray], list[greedy.Move]]:
-        rows, held_out = fitting[fold], judge.folds == fold
-        seen = [values[rows] for values in filled]
-        pools, moves = _pools(seen, len(holdout), _best_sharpness(losses[..., rows].sum(axis=2)), judge.on(rows), task)
-        ensembles = {}
-        for name, pool in pools.items():
-            pooled = pool.apply(seen, candidates.fallback, task)
-            calibration = Calibration.fit(pooled, judge.targets[rows], per_class=False)
-            ensembles[name] = HoldoutEnsemble(candidates, pool, calibration)
-        unseen = [values[held_out] for values in arrays]
-        return ensembles, {name: each.combine(unseen, task) for name, each in ensembles.items()}, moves
+    def fit_without(left_out: tuple[int, ...]) -> _Fit:
+        held_out = np.isin(judge.folds, left_out)
+        sharpness = _best_sharpness(losses[..., ~held_out].sum(axis=2))
+        seen, unseen = [values[~held_out] for values in filled], [values[held_out] for values in arrays]
+        ensembles, moves = _ensembles(candidates, seen, sharpness, judge.on(~held_out), task)
+        predicted = {name: ensemble.combine(unseen, task) for name, ensemble in ensembles.items()}
+        merits = {name: np.zeros(len(mean)) for name in ensembles}
+        for name, values in predicted.items():
+            merits[name][held_out] = _merit(values, judge.on(held_out), task)
+        return _Fit(ensembles, moves, predicted, merits)
 
-    fits = dict(zip(fitting, in_parallel(fit_without, fitting, "Selecting models"), strict=True))
-    ensembles, _, moves = fits[ALL_ROWS]
-    cross_fitted = {name: np.empty_like(mean) for name in ensembles}
-    for fold, (_, predicted, _) in fits.items():
+    # A fold's method is chosen by fits that leave out both it and the fold that scores them.
+    subsets = [(), *combinations(folds, 1), *combinations(folds, 2)]
+    fits = dict(zip(subsets, in_parallel(fit_without, subsets, "Selecting models"), strict=True))
+    ensembles, moves = fits[()].ensembles, fits[()].moves
+
+    def choose_without(*left_out: int) -> tuple[str, str]:
+        inner = [fits[tuple(sorted((*left_out, fold)))] for fold in folds if fold not in left_out]
+        merits = {name: np.sum([fit.merits[name] for fit in inner], axis=0) for name in ensembles}
+        return _choose(merits, judge, ~np.isin(judge.folds, left_out))
+
+    probabilities, cross_fitted = np.empty_like(mean), {name: np.empty_like(mean) for name in ensembles}
+    for fold in folds:
+        predicted = fits[(fold,)].predicted
+        probabilities[judge.folds == fold] = predicted[choose_without(fold)[0]]
         for name, values in predicted.items():
             cross_fitted[name][judge.folds == fold] = values
-
-    merits = {name: _merit(values, judge, task) for name, values in cross_fitted.items()}
-    probabilities = np.empty_like(mean)
-    for fold, rows in fitting.items():
-        probabilities[judge.folds == fold] = cross_fitted[_choose(merits, judge, rows)[0]][judge.folds == fold]
-    method, verdict = _choose(merits, judge, fitting[ALL_ROWS])
+    method, verdict = choose_without()
+    weights = ensembles[method].pool.weights
 
     stages = {} if prior is None else {"class mix corrected": judge.plain_contributions(mean)}
     alone = {name: judge.plain_contributions(values) for name, values in cross_fitted.items()}
@@ -107,34 +123,37 @@ def fit_holdout_ensemble(
         stages | {"selection": judge.plain_contributions(probabilities)},
         candidates=judge.compared(alone, alone[PLAIN_MEAN]),
         method=method,
-        weights=dict(
-            zip(names, (ensembles[method].pool.weights / ensembles[method].pool.weights.sum()).tolist(), strict=True)
-        ),
+        weights=dict(zip(names, (weights / weights.sum()).tolist(), strict=True)),
         verdict=verdict,
         greedy_path=[GreedyStep("add" if m.change > 0 else "remove", names[m.model], m.objective) for m in moves],
     )
 
 
-def _pools(
-    arrays: list[np.ndarray], n_models: int, sharpness: np.ndarray, judge: Judge, task: Task
-) -> tuple[dict[str, Pool], list[greedy.Move]]:
+def _ensembles(
+    candidates: Candidates, arrays: list[np.ndarray], sharpness: np.ndarray, judge: Judge, task: Task
+) -> tuple[dict[str, HoldoutEnsemble], list[greedy.Move]]:
     """Each way to combine the candidates, and the moves of the plain greedy selection."""
-
-    def outcomes(arrays: list[np.ndarray]) -> greedy.Outcomes:
-        return greedy.Outcomes.of(arrays, judge.targets, task.name == "multiclass", judge.weights)
-
-    plain = outcomes(arrays)
-    counts, moves = greedy.select(plain)
-    tempered = outcomes([temper(values, each, task) for values, each in zip(arrays, sharpness, strict=True)])
-    bagged = greedy.select_bagged(tempered)
+    tempered = [temper(values, each, task) for values, each in zip(arrays, sharpness, strict=True)]
+    plain_outcomes, tempered_outcomes = (
+        greedy.Outcomes.of(each, judge.targets, task.name == "multiclass", judge.weights) for each in (arrays, tempered)
+    )
+    counts, moves = greedy.select(plain_outcomes)
+    bagged = greedy.select_bagged(tempered_outcomes)
     pools = {
-        PLAIN_MEAN: Pool((np.arange(len(arrays)) < n_models).astype(float)),
+        PLAIN_MEAN: Pool((np.arange(len(arrays)) < len(candidates.models)).astype(float)),
         "greedy": Pool(counts),
-        "greedy with temperatures": Pool(greedy.select(tempered)[0], sharpness),
+        "greedy with temperatures": Pool(greedy.select(tempered_outcomes)[0], sharpness),
         "bagged greedy": Pool(bagged, sharpness),
         "geometric mean": Pool(bagged, sharpness, geometric=True),
     }
-    return pools, moves
+    ensembles = {}
+    for name, pool in pools.items():
+        if pool.sharpness is None or pool.geometric:
+            pooled = pool.apply(arrays, candidates.fallback, task)
+        else:  # The tempering is done already.
+            pooled = average(tempered, candidates.fallback, pool.weights)
+        ensembles[name] = HoldoutEnsemble(candidates, pool, Calibration.fit(pooled, judge.targets, per_class=False))
+    return ensembles, moves
 
 
 def _losses_by_sharpness(probabilities: np.ndarray, judge: Judge, task: Task) -> np.ndarray:

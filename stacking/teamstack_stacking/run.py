@@ -29,7 +29,7 @@ from teamstack_stacking.result import SUMMARY_VERSION
 if TYPE_CHECKING:
     from teamstack.competition import Competition
 
-SUBMISSION, REPORT, RECORD, SUMMARY = "submission.csv", "report.html", "ensemble.safetensors", "summary.json"
+SUBMISSION, REPORT, RECORD, SUMMARY = "submission.csv", "report.html", "ensemble.record", "summary.json"
 # The summary goes last, so a folder that has one is complete.
 RUN_FILES = (SUBMISSION, REPORT, RECORD, SUMMARY)
 

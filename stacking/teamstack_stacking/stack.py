@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -102,7 +103,7 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
         holdout_score=holdout_score,
         pending={model.name: f"{len(model.folds_done)} of {competition.n_folds} folds" for model in team.pending},
         left_out=left_out,
-        notes=[*map(str, team.warnings), *_notes(competition, test, fitted)],
+        notes=_notes(competition, team, models, fitted),
     )
     return result, Recipe(list(competition.classes), task.name, metric.name, list(test), ensemble, decision.rule)
 
@@ -188,13 +189,16 @@ def _single_models(scored: ByModel, fallback: np.ndarray, judge: Judge) -> tuple
     return dict(zip(scored, scores, strict=True)), list(scored)[picks[ALL_ROWS]], measure(picked)[1]
 
 
-def _notes(competition: Competition, test: ByModel, fitted: Fitted) -> list[str]:
-    notes = []
+def _notes(competition: Competition, team: Team, models: list[Model], fitted: Fitted) -> list[str]:
+    notes = [f"Warning: {warning}".replace(f"{competition.root}{os.sep}", "") for warning in team.warnings]
+    test = _arrays(models, "test")
     lacking = np.logical_and.reduce([np.isnan(values[:, 0]) for values in test.values()]).sum()
     if lacking:
         notes.append(f"No model had {count(int(lacking), 'test image')}; they are answered from the class frequencies.")
     if OOF_STACK in fitted.weights:
         notes.append(f"The models with out-of-fold files also enter the selection together, as the {OOF_STACK}.")
+    if competition.choices.second_level and not _arrays(models, "oof"):
+        notes.append(f"`second_level` in {CHOICES_FILE} was not used: it needs models with out-of-fold files.")
     if competition.test_prior is not None:
         notes.append("Scores weigh the rows so that their class mix is that of `test_prior`.")
     return notes

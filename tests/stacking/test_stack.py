@@ -1,15 +1,16 @@
 """Whole stacks on simulated teams: every metric, awkward teams, and honesty."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from simulated_team import Style, random_targets
-from teamstack.models import read_folder
 from teamstack.submission import score_submission, write_submission
-from teamstack.validation import Team, model_folders
-from teamstack_stacking.holdout import OOF_STACK
+from teamstack.validation import check_team
+from teamstack_stacking.holdout import OOF_STACK, fit_holdout_ensemble
 from teamstack_stacking.record import read_recipe, write_recipe
-from teamstack_stacking.stack import stack_team
+from teamstack_stacking.stack import judge_for, stack_team
 
 METRICS = [
     *[("multilabel", name, 4) for name in ("f2", "f1_macro", "accuracy", "logloss", "auc_macro", "map@2", "own.py:f")],
@@ -22,8 +23,7 @@ METRICS = [
 
 def stack(competition):
     """Past the audit, which would rightly object to some of these teams."""
-    names = {folder: f"{folder.parent.parent.name}/{folder.name}" for folder in model_folders(competition)}
-    return stack_team(competition, Team([read_folder(competition, *pair)[0] for pair in names.items()]))
+    return stack_team(competition, check_team(competition, audited=False))
 
 
 def unseen_gain(competition, result, targets):
@@ -173,5 +173,29 @@ def test_more_classes_than_the_context_holds_and_groups(team):
     labels = random_targets("multilabel", 300, 60)
     competition, targets = team("multilabel", "f1", classes=60, targets={"oof": labels}, groups=np.arange(300) // 4)
     result, _ = stack(competition)
-    assert result.rule == "independent Bayes" and len(set(result.judge.units)) == 75
+    assert result.rule == "independent Bayes" == result.rules[-1].name and len(set(result.judge.units)) == 75
     assert unseen_gain(competition, result, targets) > -0.01
+
+
+@pytest.mark.parametrize("metric", ["f2", "auc_macro"])
+def test_a_team_that_had_a_single_training_image_still_gets_a_submission(team, metric):
+    def lose_images(models, _):
+        for model in models.values():
+            model["oof"][1:] = np.nan
+
+    competition, targets = team("multilabel", metric, 30, edit=lose_images)
+    result, _ = stack(competition)
+    assert result.fell_back and unseen_gain(competition, result, targets) > -0.03
+
+
+def test_a_holdout_folds_labels_never_reach_its_own_predictions(team):
+    competition, _ = team("multiclass", "accuracy", holdout=200, holdout_only=5, models=5, style=Style(noise=(0.3, 3)))
+    judge = judge_for(competition, "holdout")
+    models = {model.name: model.holdout.values for model in check_team(competition, audited=False).models}
+    wrong = np.where(judge.folds[:, None] == 0, np.roll(judge.targets, 1, axis=1), judge.targets)
+    honest, misled = (
+        fit_holdout_ensemble(competition, models, {}, None, replace(judge, targets=targets)).probabilities
+        for targets in (judge.targets, wrong)
+    )
+    np.testing.assert_array_equal(honest[judge.folds == 0], misled[judge.folds == 0])
+    assert np.abs(honest - misled)[judge.folds != 0].mean() > 0.01

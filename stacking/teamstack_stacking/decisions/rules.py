@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from teamstack.metrics import Metric
     from teamstack_stacking.scoring import Judge
 
-# The joint model knows only the tag sets that it saw, so it is preferred where few are new.
-MAX_UNSEEN_SETS = 0.03
+# The joint model knows only the tag sets that it saw, so its use depends on the share that is new.
+UNSEEN_TO_PREFER, UNSEEN_TO_TRY = 0.03, 0.5
 
 
 class Rule(Protocol):
@@ -157,7 +157,9 @@ def rules_for(competition: Competition, per_class: bool) -> tuple[dict[str, Rule
     elif multilabel and metric.kind == "custom" and metric.takes == "labels":
         rules["tuned threshold"] = Cuts.tuned
     if multilabel and per_class and metric.kind in ("fbeta", "accuracy") and len(competition.classes) > 1:
-        rules["joint Bayes"] = joint
-        if unseen_share(competition.train.targets) <= MAX_UNSEEN_SETS:
+        unseen = unseen_share(competition.train.targets)
+        if unseen <= UNSEEN_TO_TRY:
+            rules["joint Bayes"] = joint
+        if unseen <= UNSEEN_TO_PREFER:
             preferred = "joint Bayes"
     return rules, preferred

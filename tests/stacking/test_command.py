@@ -1,0 +1,150 @@
+"""`teamstack stack` and `teamstack apply` as a user runs them."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from simulated_team import Style, add_model
+from teamstack.tables import read_table
+from teamstack_stacking import record
+from teamstack_stacking.run import RUN_FILES
+
+UNEQUAL = Style(noise=(0.3, 3), bias=1, folds=3)
+OWN_MODELS = """
+second_level:
+  - estimator: sklearn.linear_model.LogisticRegression
+    params: {C: 0.5, max_iter: 500}
+  - estimator: own.py:Sharper
+    name: sharper
+"""
+SHARPER = """
+import numpy as np
+
+class Sharper:
+    def fit(self, X, y):
+        self.power = 1.2
+
+    def predict(self, X):
+        return 1 / (1 + np.exp(-self.power * X[:, 0]))
+"""
+
+
+def gather_test_files(root):
+    for file in root.glob("members/*/predictions/*/test.parquet"):
+        (root / "new" / file.parts[-4]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, root / "new" / file.parts[-4] / f"{file.parent.name}.parquet")
+
+
+def test_a_run_names_what_it_did_not_use_and_is_repeated_only_when_something_changes(team, cli, hand_in, tmp_path):
+    competition, _ = team("multilabel", "f2", models=4)
+    hand_in(competition, "late/model", folds=[0])
+    (tmp_path / "stacking.yaml").write_text("leave_out: member3")
+    first = cli("stack")
+    assert first.status == 0 and "late/model has 1 of 3 folds" in first.out and "Left out: member3" in first.out
+    (run,) = (tmp_path / "submissions").iterdir()
+    assert sorted(path.name for path in run.iterdir()) == sorted(RUN_FILES)
+    summary, submission = json.loads((run / "summary.json").read_text()), (run / "submission.csv").read_bytes()
+    assert len(summary["models"]) == 3 and "members/member0/predictions/model000/oof.parquet" in summary["inputs"]
+
+    (run / "submission.csv").write_text("edited by hand")
+    script = "import sys\nfrom teamstack_cli.main import main\ntry:\n main(['stack', '--out', 'again'])\n"
+    script += (
+        "finally:\n print(sorted({'torch', 'sklearn', 'xgboost', 'scipy', 'matplotlib', 'pandas'} & {*sys.modules}))"
+    )
+    again = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "Nothing has changed" in again.stderr and again.stdout.endswith("[]\n")
+    assert (tmp_path / "again/submission.csv").read_bytes() == submission
+
+    fresh = cli("stack", "--fresh", "--out", "fresh", "--json")
+    assert "Nothing has changed" not in fresh.err and json.loads(fresh.out)["cv_score"] == summary["cv_score"]
+    assert (tmp_path / "fresh/submission.csv").read_bytes() == submission
+
+    (tmp_path / "stacking.yaml").write_text("")
+    changed = json.loads(cli("stack", "--json").out)
+    assert len(changed["models"]) == 4 and len(list((tmp_path / "submissions").iterdir())) == 2
+    assert changed["versus_last_run"]["value"] == pytest.approx(changed["cv_score"] - summary["cv_score"], abs=1e-8)
+
+
+def test_a_faulty_file_or_an_empty_team_stops_the_run_and_writes_nothing(team, cli, tmp_path):
+    competition, targets = team("multilabel", "f2", models=0)
+    assert "no model is finished" in cli("stack").err
+    add_model(competition, "ann/logits", {kind: 4 * np.float32(labels) - 2 for kind, labels in targets.items()})
+    failed = cli("stack")
+    assert failed.status == 1 and "outside 0 to 1" in failed.err and not (tmp_path / "submissions").exists()
+    assert cli("stack", "--out", "labels.csv").status == 2
+
+
+def test_a_model_that_cannot_be_scored_is_named_and_the_team_can_choose_the_rows(team, cli, tmp_path):
+    team("multiclass", "accuracy", holdout=100, holdout_only=1)
+    (tmp_path / "members/member0/predictions/model000/holdout.parquet").unlink()
+    summary = json.loads(cli("stack", "--json").out)
+    assert summary["scored_on"] == "holdout" and list(summary["left_out"]) == ["member0/model000"]
+    assert summary["greedy_path"][0]["action"] == "add"
+    (tmp_path / "stacking.yaml").write_text("score_on: train")
+    summary = json.loads(cli("stack", "--json").out)
+    assert summary["scored_on"] == "train" and list(summary["left_out"]) == ["member2/model002"]
+
+
+def test_apply_repeats_a_run_with_the_teams_own_models_and_refuses_bad_input(team, cli, tmp_path):
+    team("multilabel", "f2", style=UNEQUAL)
+    (tmp_path / "stacking.yaml").write_text(OWN_MODELS)
+    (tmp_path / "own.py").write_text(SHARPER)
+    weights = json.loads(cli("stack", "--out", "run", "--json").out)["weights"]
+    assert weights["LogisticRegression"] + weights["sharper"] > 0
+    gather_test_files(tmp_path)
+    shutil.rmtree(tmp_path / "members")
+    apply = ("apply", "run", "new", "--out", "answers.csv")
+    assert cli(*apply).status == 0
+    assert (tmp_path / "answers.csv").read_bytes() == (tmp_path / "run/submission.csv").read_bytes()
+
+    (tmp_path / "new/member1/model001.parquet").unlink()
+    assert "member1/model001: expected one" in cli(*apply).err
+    (tmp_path / "new/member1/model001.csv").write_text("id,c000,c001,c002,c003\nother,0,0,0,1\n")
+    assert "200 test ids missing" in cli(*apply).err
+    (tmp_path / "stacking.yaml").unlink()
+    assert "no longer listed" in cli(*apply).err
+    stored = (tmp_path / "run/ensemble.record").read_bytes()
+    for damaged in (stored[:-9], stored[:-1] + bytes([stored[-1] ^ 1]), b""):
+        (tmp_path / "run/ensemble.record").write_bytes(damaged)
+        assert "no sound record" in cli(*apply).err
+    assert cli("apply", "new", "new", "--out", "answers.csv").status == 2
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("{estimator: sklearn.nowhere.Model}", "cannot be made"),
+        ("{estimator: builtins.print}", "no class with a fit method"),
+        ("{estimator: sklearn.linear_model.Ridge, params: {alpah: 1}}", "alpah"),
+        ("{estimator: sklearn.linear_model.Ridge, params: {alpha: -1}}", "failed to fit"),
+        ("{estimatr: sklearn.linear_model.Ridge}", "Did you mean 'estimator'"),
+    ],
+)
+def test_a_mistake_in_a_teams_own_model_is_explained(team, cli, tmp_path, entry, message):
+    team("multilabel", "f2", rows=60)
+    (tmp_path / "stacking.yaml").write_text(f"second_level: [{entry}]")
+    failed = cli("stack")
+    assert failed.status == 1 and message in failed.err and "stacking.yaml" in failed.err
+
+
+def test_a_record_of_format_1_still_gives_its_answers(team, cli, tmp_path, monkeypatch):
+    """The files in format_1/ must never be made anew: they stand for the runs that teams have kept."""
+    competition, _ = team("multilabel", "f2", rows=30, models=0)
+    kept = Path(__file__).parent / "format_1"
+    assert cli("apply", kept, kept, "--out", "answers.csv").status == 0
+    assert (tmp_path / "answers.csv").read_text() == (kept / "submission.csv").read_text()
+
+    table = read_table(kept / "probabilities.csv")
+    recipe = record.read_recipe(kept / "ensemble.record", competition)
+    inputs = {name: read_table(kept / f"{name}.csv") for name in recipe.models}
+    arrays = {name: np.float32([each.numbers(c) for c in recipe.classes]).T for name, each in inputs.items()}
+    expected = np.transpose([table.numbers(name) for name in recipe.classes])
+    np.testing.assert_allclose(recipe.ensemble.predict(arrays, competition.task), expected, atol=1e-4)
+
+    monkeypatch.setattr(record, "FORMAT_VERSION", 0)
+    assert "newer teamstack" in cli("apply", kept, kept, "--out", "answers.csv").err
