@@ -13,7 +13,7 @@ from PIL import Image
 from teamstack_train.cache import cached_images
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=64)
     parser.add_argument("--quick", action="store_true", help="a tenth of the photos")

@@ -15,13 +15,14 @@ from planet_chips import labelled_chips
 from teamstack.tasks import MultiLabel
 from teamstack_cli.output import print_table
 from teamstack_train import HEAD, ModelSettings, Recipe, Stage, augment
+from teamstack_train.examples import Examples
 from teamstack_train.schedules import constant
 from teamstack_train.trainer import Trainer
 
 EPOCHS, SPLITS, FOLD_SIZES = 12, 2000, (50, 200)
 
 
-def scores_by_epoch(chips, seed):
+def scores_by_epoch(chips: Examples, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each held-out row's log loss and F2 at each checkpoint: checkpoints x rows."""
     train, held_out = chips.split(0.5, seed)
     stages = [Stage("head", 1, constant(5e-3), train=HEAD), Stage("all", EPOCHS - 1, constant(3e-4), [augment.d4()])]
@@ -36,7 +37,7 @@ def scores_by_epoch(chips, seed):
     return MultiLabel().loss(truth, np.array(found)), f2
 
 
-def flattery(criterion, score, size, rng):
+def flattery(criterion: np.ndarray, score: np.ndarray, size: int, rng: np.random.Generator) -> float:
     """The mean of (score on the fold that chose the lowest `criterion`) - (score on another fold)."""
     gaps = []
     for _ in range(SPLITS):
@@ -46,7 +47,7 @@ def flattery(criterion, score, size, rng):
     return np.mean(gaps)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA", help="holds jpg/ and train.csv")
     parser.add_argument("--quick", action="store_true", help="one training run instead of three")

@@ -18,7 +18,7 @@ CHECKS = {
 }
 
 
-def run(arguments, seconds):
+def run(arguments: list[str], seconds: float) -> dict:
     """A benchmark's JSON line, or how the command ended."""
     try:
         done = subprocess.run(
@@ -36,7 +36,7 @@ def run(arguments, seconds):
     return {"passed": done.returncode == 0} | (json.loads(last) if last.startswith("{") else {})
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.parse_args()
     if not torch.cuda.is_available():

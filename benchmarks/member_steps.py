@@ -18,7 +18,7 @@ from teamstack_train.trainer import Trainer
 MEMBERS = Path(__file__).parents[1] / "members"
 
 
-def steps(member, labels, folder, cache, **changes):
+def steps(member: str, labels: Path, folder: Path, cache: Path, **changes: object) -> dict:
     script = runpy.run_path(str(MEMBERS / member / "train.py"))
     shipped = read_yaml(min((MEMBERS / member / "models").glob("*.yaml")))
     settings = script.get("Settings", ModelSettings)(**shipped | {"size": 96, "batch": 16, "epochs": 16} | changes)
@@ -35,7 +35,7 @@ def steps(member, labels, folder, cache, **changes):
     }
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA", help="holds jpg/ and train.csv")
     parser.add_argument("--tif", type=Path, metavar="DIR", help="holds tif/ and train_v2.csv")

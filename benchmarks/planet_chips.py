@@ -1,5 +1,7 @@
 """Planet's chips as examples, for the benchmarks that use the blocks without a workspace."""
 
+from pathlib import Path
+
 import numpy as np
 
 from teamstack.tables import read_table
@@ -7,7 +9,7 @@ from teamstack_train.cache import cached_images
 from teamstack_train.examples import Examples
 
 
-def labelled_chips(labels, folder, size, cache, limit=None):
+def labelled_chips(labels: Path, folder: Path, size: int, cache: Path, limit: int | None = None) -> Examples:
     """The chips in `folder` that the labels file names, with a column for each of its tags."""
     table, files = read_table(labels), {file.stem: file for file in folder.iterdir()}
     tags = dict(zip(table.text("image_name"), map(str.split, table.text("tags")), strict=True))

@@ -36,8 +36,8 @@ PLANS = {
 }
 
 
-def run(data, workspace, plan):
-    def teamstack(*arguments):
+def run(data: Path, workspace: Path, plan: str) -> dict[str, float]:
+    def teamstack(*arguments: object) -> str:
         command = [sys.executable, "-m", "teamstack_cli", *map(str, arguments)]
         return subprocess.run(command, cwd=workspace, check=True, stdout=subprocess.PIPE, text=True).stdout
 
@@ -53,7 +53,7 @@ def run(data, workspace, plan):
     return {"score": score} | {key: round(summary[key], 4) for key in ("cv_score", "best_single_score")}
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     plans = parser.add_mutually_exclusive_group()

@@ -16,7 +16,7 @@ from teamstack_train.schedules import cosine
 from teamstack_train.trainer import Trainer
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA", help="holds jpg/ and train.csv")
     options = parser.parse_args()

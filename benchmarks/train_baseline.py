@@ -4,6 +4,8 @@ train_speed.py measures the blocks against this, with the same networks, augment
 """
 
 import os
+from collections.abc import Iterator
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -15,19 +17,19 @@ MEAN, STD = np.float32([0.485, 0.456, 0.406]) * 255, np.float32([0.229, 0.224, 0
 
 
 class Chips(Dataset):
-    def __init__(self, paths, size, targets=None):
+    def __init__(self, paths: list[Path], size: int, targets: np.ndarray | None = None) -> None:
         self.paths, self.size, self.targets = paths, size, targets
 
-    def __len__(self):
+    def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, index):
+    def __getitem__(self, index: int) -> torch.Tensor | tuple[torch.Tensor, np.ndarray]:
         image = cv2.imread(str(self.paths[index]), cv2.IMREAD_COLOR_RGB)
         if self.targets is None:
             return self.normalise(cv2.resize(image, (self.size, self.size), interpolation=cv2.INTER_AREA))
         return self.normalise(self.augment(image, np.random.default_rng())), self.targets[index]
 
-    def augment(self, image, rng):
+    def augment(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Flips and turns, scale, offset and distortion in one warp; then contrast and blur."""
         corners = np.float32([[-1, -1], [1, -1], [1, 1], [-1, 1]])
         source = np.roll(corners[:: rng.choice((1, -1))], rng.integers(4), axis=0) * rng.uniform(1 / 1.15, 1.15)
@@ -39,13 +41,13 @@ class Chips(Dataset):
         return cv2.GaussianBlur(image, (3, 3), rng.uniform(0.1, 0.85)) if rng.random() < 0.25 else image
 
     @staticmethod
-    def normalise(image):
+    def normalise(image: np.ndarray) -> torch.Tensor:
         planes = np.ascontiguousarray(image.transpose(2, 0, 1), np.float32)
         return torch.from_numpy((planes - MEAN[:, None, None]) / STD[:, None, None])
 
 
 class Baseline:
-    def __init__(self, backbone, classes, device):
+    def __init__(self, backbone: str, classes: int, device: torch.device) -> None:
         self.device, self.on_gpu = device, device.type == "cuda"
         torch.backends.cudnn.benchmark = True
         cv2.setNumThreads(0)
@@ -53,13 +55,13 @@ class Baseline:
         self.optimiser = torch.optim.SGD(self.network.parameters(), 0.01, 0.9, weight_decay=1e-4, nesterov=True)
         self.scaler = torch.GradScaler(device.type, enabled=self.on_gpu)
 
-    def loader(self, chips, batch, shuffle=False):
+    def loader(self, chips: Chips, batch: int, shuffle: bool = False) -> DataLoader:
         workers = min(16, os.cpu_count())
         return DataLoader(
             chips, batch, shuffle, num_workers=workers, pin_memory=self.on_gpu, multiprocessing_context="fork"
         )
 
-    def train(self, chips, batch):
+    def train(self, chips: Chips, batch: int) -> Iterator[torch.Tensor]:
         """Yields after each step."""
         self.network.train()
         for images, targets in self.loader(chips, batch, shuffle=True):
@@ -73,7 +75,7 @@ class Baseline:
             yield loss
 
     @torch.inference_mode()
-    def predict(self, chips, batch):
+    def predict(self, chips: Chips, batch: int) -> Iterator[torch.Tensor]:
         """Yields each batch's probabilities over the eight views, from one read of each image."""
         self.network.eval()
         for images in self.loader(chips, batch):

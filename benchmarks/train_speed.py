@@ -11,6 +11,7 @@ import multiprocessing
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import geometric_mean
@@ -38,7 +39,7 @@ CLASSES = 17
 MOST_EXACT_GAP, MOST_ROUNDED_MEAN_GAP = 1e-4, 0.08
 
 
-def write_chips(folder, count):
+def write_chips(folder: Path, count: int) -> None:
     """Noise at three scales, which compresses about as Planet's chips do."""
     rng = np.random.default_rng(0)
     for number in range(count):
@@ -46,21 +47,21 @@ def write_chips(folder, count):
         cv2.imwrite(str(folder / f"{number}.jpg"), sum(layers).astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, 85])
 
 
-def chips(options, count):
+def chips(options: argparse.Namespace, count: int) -> list[Path]:
     return [options.folder / f"{number % options.files}.jpg" for number in range(count)]
 
 
-def labels(count):
+def labels(count: int) -> np.ndarray:
     return (np.random.default_rng(0).random((count, CLASSES)) < 0.2).astype(np.float32)
 
 
-def clock(device):
+def clock(device: torch.device) -> float:
     if device.type != "cpu":
         torch.accelerator.synchronize()
     return time.perf_counter()
 
 
-def timed(batches, warm_up, device):
+def timed(batches: Iterable, warm_up: int, device: torch.device) -> tuple[list, float, float]:
     """What the batches give; batches a second after the first `warm_up`; the seconds that those took."""
     results, begun = [], clock(device)
     for result in batches:
@@ -70,7 +71,7 @@ def timed(batches, warm_up, device):
     return results, (len(results) - warm_up) / (clock(device) - warm), warm - begun
 
 
-def run_blocks(backbone, options):
+def run_blocks(backbone: str, options: argparse.Namespace) -> dict:
     size, batch, warm_up = options.size, options.batch, options.warm_up
     settings = ModelSettings(backbone=backbone, pretrained=options.pretrained, size=size, batch=batch)
     runtime = choose_runtime(options.device, compile=options.compile)
@@ -88,7 +89,7 @@ def run_blocks(backbone, options):
     _, rate, found["warm_up_seconds"] = timed(trainer.steps(trainer.laps[0], order, rng), warm_up, device)
     found["train"] = rate * batch
 
-    def inputs():
+    def inputs() -> Iterator[torch.Tensor]:
         return (learner.inputs(pixels, steps, rng) for pixels in trainer.feed.batches(in_batches(order, batch)))
 
     found["input_share"] = rate / timed((None for _ in inputs()), warm_up, device)[1]
@@ -121,7 +122,7 @@ def run_blocks(backbone, options):
 
 
 @torch.no_grad()
-def make_decisive(network, images):
+def make_decisive(network: torch.nn.Module, images: torch.Tensor) -> None:
     """After a few steps every image gets the same answer, and any two implementations would agree.
 
     So the logits are centred, where the sigmoid is steepest, and given a trained network's spread.
@@ -132,7 +133,7 @@ def make_decisive(network, images):
     linear.bias -= network(images).mean(0)
 
 
-def run_baseline(backbone, options):
+def run_baseline(backbone: str, options: argparse.Namespace) -> dict:
     device = torch.device(options.device)
     baseline = Baseline(backbone, CLASSES, device)
     count = (options.warm_up + options.steps) * options.batch
@@ -144,12 +145,12 @@ def run_baseline(backbone, options):
     return found | {"tta": rate * options.tta_batch, "probabilities": torch.cat(results[1:]).cpu().numpy()}
 
 
-def alone(function, *arguments):
+def alone(function: Callable[..., dict], *arguments: object) -> dict:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def compare(backbone, options):
+def compare(backbone: str, options: argparse.Namespace) -> dict:
     print(f"Timing {backbone}", file=sys.stderr)
     ours, theirs = alone(run_blocks, backbone, options), alone(run_baseline, backbone, options)
     row = {"backbone": backbone.partition(".")[0], "baseline_train": theirs["train"], "baseline_tta": theirs["tta"]}
@@ -161,7 +162,7 @@ def compare(backbone, options):
     return row | ours
 
 
-def main(arguments=None):
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--backbones", nargs="+", default=BACKBONES, help="resnets and densenets, by timm's names")
@@ -169,7 +170,7 @@ def main(arguments=None):
     parser.add_argument("--pretrained", action="store_true", help="compare the probabilities of real weights")
     parser.add_argument("--compile", action="store_true", help="as the setting `compile: true`")
     parser.add_argument("--quick", action="store_true", help="resnet18 only")
-    options = parser.parse_args(arguments)
+    options = parser.parse_args()
     runtime = choose_runtime(options.device)
     options.device, on_cpu = str(runtime.device), runtime.device.type == "cpu"
     amounts = (32, 1, 3, 16, 2, 128) if on_cpu else (128, 10, 100, 256, 24, 2048)

@@ -1,5 +1,8 @@
 """A template in ordinary PyTorch: the team's folds and prediction files, and none of the shared blocks."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 import timm
 import torch
@@ -29,16 +32,16 @@ class Recipe(Settings):
 
 
 class Photos(torch.utils.data.Dataset):
-    def __init__(self, paths, size, targets=None):
+    def __init__(self, paths: Sequence[Path], size: int, targets: np.ndarray | None = None) -> None:
         self.paths, self.targets = paths, targets
         crop = [v2.RandomResizedCrop(size, scale=(0.7, 1)), v2.RandomHorizontalFlip()]
         resize = [v2.Resize((size, size))] if targets is None else crop
         self.transform = v2.Compose([*resize, v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
 
-    def __len__(self):
+    def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, index):
+    def __getitem__(self, index: int) -> torch.Tensor | tuple[torch.Tensor, np.ndarray]:
         with Image.open(self.paths[index]) as file:
             image = self.transform(ImageOps.exif_transpose(file).convert("RGB"))
         return image if self.targets is None else (image, self.targets[index])
@@ -47,7 +50,7 @@ class Photos(torch.utils.data.Dataset):
 class Network(torch.nn.Module):
     """Takes RGB from 0 to 1 and returns logits."""
 
-    def __init__(self, backbone, pretrained, classes):
+    def __init__(self, backbone: str, pretrained: bool, classes: int) -> None:
         super().__init__()
         try:
             self.layers = timm.create_model(backbone, pretrained=pretrained, num_classes=classes)
@@ -57,11 +60,11 @@ class Network(torch.nn.Module):
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(self.layers.pretrained_cfg[name]).view(3, 1, 1))
 
-    def forward(self, images):
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.layers((images - self.mean) / self.std)
 
 
-def train(competition, recipe, rows, label):
+def train(competition: teamstack.Competition, recipe: Recipe, rows: Sequence[int], label: str) -> Network:
     paths = competition.image_paths("train")
     rows = [row for row in rows if paths[row]]
     photos = Photos([paths[row] for row in rows], recipe.size, competition.train.targets[rows].astype(np.float32))
@@ -85,7 +88,7 @@ def train(competition, recipe, rows, label):
 
 
 @torch.no_grad()
-def predict(competition, recipe, network, paths):
+def predict(competition: teamstack.Competition, recipe: Recipe, network: Network, paths: Sequence) -> np.ndarray:
     """Probabilities over an image and its mirror; NaN where the path is None."""
     logits = np.full((len(paths), len(competition.classes)), np.nan, np.float32)
     rows = [row for row, path in enumerate(paths) if path]
@@ -97,7 +100,7 @@ def predict(competition, recipe, network, paths):
     return competition.task.link(logits)
 
 
-def train_folds(job, recipe):
+def train_folds(job: teamstack.Job, recipe: Recipe) -> None:
     competition = job.competition
     for fold in job.folds:
         torch.manual_seed(0)
@@ -113,7 +116,7 @@ def train_folds(job, recipe):
         job.writer.save(fold, **found, missing={kind: np.isnan(values[:, 0]) for kind, values in found.items()})
 
 
-def serve(job, recipe):
+def serve(job: teamstack.Job, recipe: Recipe) -> None:
     competition = job.competition
     network = Network(recipe.backbone, False, len(competition.classes)).eval()
     load_model(network, min(job.work_dir.glob("[!.]*.safetensors")))
