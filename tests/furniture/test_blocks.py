@@ -84,3 +84,10 @@ def test_an_untrained_specialist_changes_nothing(tiny):
     general, images = classifier()(Blueprint(tiny(), 5)).eval(), torch.rand(4, 3, 16, 16)
     network = Specialised(general, [narrowed(general, [3, 0])], [[3, 0]])
     torch.testing.assert_close(network(images).exp(), general(images).softmax(1))
+
+
+def test_no_block_makes_a_tensor_on_another_device(tiny):
+    """The meta device stands in for a GPU: it too refuses to mix with the CPU."""
+    general = with_spatial_transformer(classifier())(Blueprint(tiny(), 5))
+    network = Specialised(general, [narrowed(general, [3, 0])], [[3, 0]]).to("meta")
+    assert network(torch.empty(4, 3, 16, 16, device="meta")).shape == (4, 5)

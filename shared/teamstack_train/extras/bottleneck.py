@@ -42,7 +42,7 @@ class BottleneckSettings(ModelSettings):
     """``backbone`` stands in for the whole of ``networks``, and ``size`` for the size of each."""
 
     networks: OneOrMore[Network] = Field(default_factory=list)
-    head_batch: int = Field(128, ge=1)
+    head_batch: int = Field(default=128, ge=1)
     """``batch`` is for extraction on a GPU."""
 
     def chosen_networks(self) -> list[Network]:

@@ -20,7 +20,7 @@ from teamstack.settings import Settings
 from teamstack_train.backbones import load_backbone
 from teamstack_train.bands import Bands
 from teamstack_train.cache import conform, read_square
-from teamstack_train.device import Runtime, send
+from teamstack_train.device import Runtime, send, without_autocast
 from teamstack_train.folding import fold_batch_norms
 from teamstack_train.images import Pixels, UnreadableImage
 from teamstack_train.network import Extractor
@@ -34,7 +34,7 @@ class Network(Settings):
     """One entry of ``networks``. A bare name will do."""
 
     backbone: str
-    size: int | None = Field(None, ge=8, le=4096)
+    size: int | None = Field(default=None, ge=8, le=4096)
     """By default the size that it was trained at."""
     weights: str | None = None
     layers: list[str] = Field(default_factory=list)
@@ -86,20 +86,17 @@ class Frozen:
                 return None
             return conform(pixels, self.bands.channels, np.dtype(self.bands.stored_dtype), path)
 
+        # Filled in place: small results kept in a list pin the large freed blocks between them, and the heap grows.
         features = torch.full((len(paths), len(views), width), torch.nan, dtype=torch.bfloat16)
-        rows, found = list[int](), []
         with ThreadPoolExecutor(os.cpu_count()) as pool, self.runtime.autocast():
             readable = ((row, pixels) for row, pixels in enumerate(pool.map(read, paths)) if pixels is not None)
             while some := dict(itertools.islice(readable, batch)):
-                with torch.autocast(self.runtime.device.type, enabled=False):
+                with without_autocast(self.runtime.device):
                     images = self.bands(send(np.stack(list(some.values())), self.runtime.device))
                     shown = list(render(views, images, size))
-                found.append(torch.stack([body(view) for view in shown], dim=1))
-                rows += some
-        if rows:
-            features[rows] = torch.cat(found).bfloat16().cpu()
-        if not features[rows].isfinite().all():
-            raise DataError(f"{self.network.backbone} gave features that are not finite. Set `precision: float32`.")
+                features[list(some)] = torch.stack([body(view) for view in shown], dim=1).cpu().bfloat16()
+                if not features[list(some)].isfinite().all():
+                    raise DataError(f"{self.network.backbone} overflowed. Set `precision: float32`.")
         return features
 
     @cached_property

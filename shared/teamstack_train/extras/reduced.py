@@ -94,11 +94,10 @@ def _write(
     path: Path, features: Sequence[Iterable[Tensor]], projections: Sequence[Projection], runtime: Runtime
 ) -> tuple[Tensor, list[int]]:
     """Returns which images every network had, and the shape of what was written."""
-    present = []
+    present = list[bool]()
     with atomic_path(path) as temporary, temporary.open("wb") as file:
         for run in track(zip(*features, strict=True), f"Reducing the {path.stem} features"):
             reduced = reduce(projections, run, runtime).cpu()
-            present.append(torch.stack([values[:, 0, 0].isfinite() for values in run]).all(0))
+            present += torch.stack([values[:, 0, 0].isfinite() for values in run]).all(0).tolist()
             file.write(reduced.numpy().data)
-    had = torch.cat(present)
-    return had, [len(had), *reduced.shape[1:]]
+    return torch.tensor(present), [len(present), *reduced.shape[1:]]

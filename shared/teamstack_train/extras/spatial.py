@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from teamstack_train.device import without_autocast
 from teamstack_train.network import NetworkBuilder
 
 _GLIMPSE = 64
@@ -40,7 +41,7 @@ class SpatialTransformer(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         # Coordinates in 16 bits would be off by whole pixels.
-        with torch.autocast(images.device.type, enabled=False):
+        with without_autocast(images.device):
             grid = functional.affine_grid(self.maps(images), list(images.shape), align_corners=False)
             return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 

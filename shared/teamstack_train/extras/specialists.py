@@ -37,10 +37,10 @@ class SpecialistSettings(ModelSettings):
 
     clusters: list[list[str]] | None = None
     """Class names. By default the clusters are found, and the general network gives up ``confusion_share``."""
-    confusion_share: float = Field(0.1, gt=0, le=0.5)
-    most_clusters: int = Field(4, ge=1)
-    largest_cluster: int = Field(8, ge=2)
-    least_confusion: float = Field(0.01, gt=0, le=1)
+    confusion_share: float = Field(default=0.1, gt=0, le=0.5)
+    most_clusters: int = Field(default=4, ge=1)
+    largest_cluster: int = Field(default=8, ge=2)
+    least_confusion: float = Field(default=0.01, gt=0, le=1)
 
     @field_validator("clusters")
     @classmethod

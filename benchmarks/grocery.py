@@ -1,0 +1,78 @@
+"""The grocery photos through the command line, from `init` to a score.
+
+DATA holds train/, validation/ and test/, their CSV files and test_truth.csv. The truth is read by the last command
+alone: every setting here was chosen on the validation split.
+"""
+
+import argparse
+import json
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import yaml
+from measuring import TEAMSTACK
+
+Models = dict[str, dict[str, Any]]
+
+CONVNEXT = {
+    "backbone": "convnext_base.fb_in22k_ft_in1k",
+    "size": 224,
+    "layers": ["stages.0", "stages.1", "stages.2.blocks.13", "stages.2"],
+}
+ATTO = {"backbone": "convnext_atto.d2_in1k", "size": 96}
+SMALL_FEATURES = {"networks": [ATTO | {"layers": ["stages.1", "stages.2"]}], "balanced": True}
+# One view keeps a processor without bfloat16 within half an hour. The second model finds its features in the cache.
+FEATURES = {"networks": [CONVNEXT], "mirror": False, "balanced": True}
+PLANS: dict[str, Models] = {
+    "best": {"bottleneck/mlp": FEATURES, "bottleneck/linear": FEATURES | {"hidden": [], "rate": 0.003}},
+    "quick": {"bottleneck/mlp": SMALL_FEATURES | {"mirror": False}},
+    "four": {
+        "bottleneck/mlp": SMALL_FEATURES,
+        **{
+            f"{member}/atto": ATTO | {"epochs": 4, "rate": 0.0005}
+            for member in ("finetune", "spatial_transformer", "specialists")
+        },
+    },
+}
+
+
+def run(data: Path, workspace: Path, models: Models) -> dict[str, float]:
+    def teamstack(*arguments: str | Path) -> str:
+        done = subprocess.run([TEAMSTACK, *arguments], cwd=workspace, stdout=subprocess.PIPE, text=True)
+        if done.returncode:
+            raise SystemExit(f"{done.stdout}`teamstack {arguments[0]}` failed.")
+        return done.stdout
+
+    teamstack("init", "--preset", "furniture", "--data", data)
+    for name, settings in models.items():
+        member, model = name.split("/")
+        (workspace / "members" / member / "models" / f"{model}.yaml").write_text(yaml.safe_dump(settings))
+    print(teamstack("train", *models, "--folds", "holdout"))
+    print(teamstack("board"))
+    summary = json.loads(teamstack("stack", "--out", "stacked", "--json"))
+    print(summary["verdict"], summary["weights"], sep="\n")
+    score = float(teamstack("score", "stacked/submission.csv", data / "test_truth.csv"))
+    return {"score": score, "cv_score": round(summary["cv_score"], 4)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, metavar="DATA")
+    plans = parser.add_mutually_exclusive_group()
+    plans.add_argument("--quick", dest="plan", action="store_const", const="quick", help="one small frozen network")
+    plans.add_argument("--four", dest="plan", action="store_const", const="four", help="all four members, scaled down")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this folder, and leave it")
+    options = parser.parse_args()
+    started = time.perf_counter()
+    with tempfile.TemporaryDirectory() as temporary:
+        workspace = options.keep or Path(temporary)
+        workspace.mkdir(parents=True, exist_ok=True)
+        result = run(options.data.resolve(), workspace, PLANS[options.plan or "best"])
+    print(json.dumps(result | {"seconds": round(time.perf_counter() - started, 1)}))
+
+
+if __name__ == "__main__":
+    main()
