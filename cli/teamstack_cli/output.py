@@ -21,7 +21,7 @@ def print_table(rows: Sequence[Mapping[str, Any]], as_json: bool = False) -> Non
     columns = []
     for name in dict.fromkeys(name for row in rows for name in row):
         values = [row.get(name) for row in rows]
-        cells = [name.replace("_", " "), *map(_cell, values)]
+        cells = [name.replace("_", " "), *map(cell_text, values)]
         width = max(map(len, cells))
         align = str.ljust if any(isinstance(value, str) for value in values) else str.rjust
         columns.append([align(cell, width) for cell in cells])
@@ -29,7 +29,7 @@ def print_table(rows: Sequence[Mapping[str, Any]], as_json: bool = False) -> Non
         print("  ".join(line).rstrip())
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if value is None:
         return ""
     text = f"{value:.5f}" if isinstance(value, float) else str(value)

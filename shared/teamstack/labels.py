@@ -20,6 +20,9 @@ from teamstack.tables import Table, plain_name, read_table
 MOST_CLASSES = 20_000
 MOST_CELLS = 2**32
 
+# How R, pandas and spreadsheets write an empty cell.
+_ABSENT = ("", "NA", "NaN", "nan", "<NA>", "N/A", "#N/A", "null", "NULL", "None")
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -129,6 +132,10 @@ def read_name_lists(
     distinct: dict[str, int] = {}
     codes = np.array([distinct.setdefault(cell, len(distinct)) for cell in table.text(header)])
     lists = [cell.split() if several else [cell] if cell else [] for cell in distinct]
+    if several and classes:
+        lists = [
+            [] if cell == "NA" and cell not in classes else names for cell, names in zip(distinct, lists, strict=True)
+        ]
     first_cell = {name: code for code, names in reversed(list(enumerate(lists))) for name in names}
 
     def refuse(name: str, message: str, remedy: str) -> DataError:
@@ -147,6 +154,9 @@ def read_name_lists(
                 f"{len(classes):,} classes in {header!r} is past the limit of {MOST_CLASSES:,} ({MOST_CELLS:,} cells)"
             )
             raise table.error(message, "Check `label_columns` in competition.yaml.")
+        if several and "NA" in distinct and sum("NA" in names for names in lists) == 1:
+            remedy = "Empty those cells, or list the classes under `classes` in competition.yaml."
+            raise refuse("NA", "'NA' could be a tag, or R's way of writing none", remedy)
         spellings: dict[str, str] = {}
         for name in classes:
             other = spellings.setdefault(_plain_class(name), name)
@@ -203,6 +213,8 @@ def _read_groups(table: Table, ids: np.ndarray, id_header: str, group: str, root
         names[places] = cells
     else:
         names = np.array(table.text(table.require(group)), dtype=object)
-    keys = [f"group {name}" if name else f"image {image}" for name, image in zip(names, ids, strict=True)]
+    keys = [
+        f"group {name}" if name not in _ABSENT else f"image {image}" for name, image in zip(names, ids, strict=True)
+    ]
     numbers = {key: number for number, key in enumerate(sorted(set(keys)))}
     return np.array([numbers[key] for key in keys])

@@ -18,6 +18,8 @@ from teamstack.predictions import KINDS, Predictions
 PARTS = "parts"
 # Lies in a model's folder while its files are being replaced, when they may be of two runs.
 REPLACING = ".replacing"
+# Lies in a run's folder once its parts are joined. They are several times the size of the whole, so it hides them.
+JOINED = ".gitignore"
 
 
 def part_folder(run: Path, fold: Fold) -> Path:
@@ -28,11 +30,28 @@ def saved_parts(run: Path) -> list[Path]:
     return [part for part in visible(run) if (part / META_FILE).exists()]
 
 
+def newer_run(competition: Competition, folder: Path) -> Path | None:
+    """A whole run saved later than the model's files, as when its folds have met in a merge."""
+    runs = [run for run in visible(folder / PARTS) if len(saved_parts(run)) == competition.n_folds]
+    runs = [run for run in runs if not (run / JOINED).exists()]
+    try:
+        meta = read_meta(folder) if runs else {}
+        saved = {run: max(str(read_meta(part).get("saved_at")) for part in saved_parts(run)) for run in runs}
+    except DataError:  # Reading the model reports it.
+        return None
+    newer = [
+        run for run in runs if "saved_at" in meta and run.name != meta.get("run") and saved[run] > str(meta["saved_at"])
+    ]
+    return max(newer, key=saved.__getitem__, default=None)
+
+
 def current_run(competition: Competition, folder: Path) -> Path | None:
     """The run that the model's files come from or, before it has any, the run that is furthest along."""
     runs = {run.name: run for run in visible(folder / PARTS) if saved_parts(run)}
     marker = folder / REPLACING
     named = marker.read_text(encoding="utf-8") if marker.exists() else str(read_meta(folder).get("run"))
+    if not marker.exists() and (newer := newer_run(competition, folder)):
+        return newer
     if named in runs:
         return runs[named]
 

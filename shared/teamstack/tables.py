@@ -53,7 +53,7 @@ class Table:
     def require(self, *candidates: str | None) -> str:
         found = self.find(*candidates)
         if found is None:
-            name = next(name for name in candidates if name)
+            name = next((name for name in candidates if name), "")
             remedy = f"{suggestion(name, self.names)}Its columns are {some(self.names, 8)}."
             raise self.error(f"there is no column {name!r}", remedy)
         return found
@@ -138,6 +138,10 @@ def read_table(path: Path) -> Table:
         reason = " ".join(str(error).split())[:200]
         raise DataError(Problem(path, f"the file is damaged or cut short ({reason})", "Write it again.")) from None
     names = ["" if _UNNAMED.fullmatch(name) else name.strip() for name in names]
+    if names[:1] == ["X"] and np.array_equal(
+        Table(path, {"X": columns[0]}, rows).numbers("X"), np.arange(len(rows)) + 1
+    ):
+        names[0] = ""  # Row numbers that R has read back and written again.
     repeated = [name for name, times in Counter(names).items() if name and times > 1]
     if repeated:
         remedy = "Start the file with a header row that gives each column its own name."

@@ -12,7 +12,7 @@ from teamstack.config import CONFIG_FILE
 from teamstack.errors import DataError, Problem, UsageError, count, shown, some, suggestion
 from teamstack.folds import FOLDS_FILE, RECORD_FILE, changes_since_made
 from teamstack.models import META_FILE, Model, model_name, prediction_files, read_folder, visible
-from teamstack.parts import PARTS, REPLACING, assemble, current_run, saved_parts
+from teamstack.parts import PARTS, REPLACING, assemble, current_run, newer_run, saved_parts
 from teamstack.progress import track
 from teamstack.submission import answer_columns
 
@@ -60,7 +60,7 @@ def input_files(competition: Competition) -> list[Path]:
     files = [competition.root / path for path in named] + _stray_files(competition)
     for folder in model_folders(competition):
         files += [*visible(folder), folder / REPLACING]
-        if _in_parts(folder):
+        if _in_parts(competition, folder):
             files += sorted((folder / PARTS).rglob("*"))
     return [path for path in files if path.is_file()]
 
@@ -74,7 +74,7 @@ def check_team(competition: Competition, paths: Sequence[Path] | None = None, au
         team.left_out = [name for name in map(model_name, folders) if competition.choices.leaves_out(name)]
         team.problems += _workspace_problems(competition, [model_name(folder) for folder in folders])
         folders = [folder for folder in folders if model_name(folder) not in team.left_out]
-    team.problems += _check_competition(competition, any(map(_has_oof, folders)))
+    team.problems += _check_competition(competition, any(_has_oof(competition, folder) for folder in folders))
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:  # Arrow and numpy release the interpreter's lock.
         checked = pool.map(lambda folder: _check_model(competition, folder), folders)
@@ -113,12 +113,15 @@ def _check_competition(competition: Competition, needs_folds: bool) -> list[Prob
     return []
 
 
-def _has_oof(folder: Path) -> bool:
-    return "oof" in prediction_files(folder) or (_in_parts(folder) and any(folder.glob(f"{PARTS}/*/fold_*")))
+def _has_oof(competition: Competition, folder: Path) -> bool:
+    return "oof" in prediction_files(folder) or (
+        _in_parts(competition, folder) and any(folder.glob(f"{PARTS}/*/fold_*"))
+    )
 
 
-def _in_parts(folder: Path) -> bool:
-    return (folder / REPLACING).exists() or ((folder / PARTS).is_dir() and not prediction_files(folder))
+def _in_parts(competition: Competition, folder: Path) -> bool:
+    unjoined = (folder / PARTS).is_dir() and not prediction_files(folder)
+    return (folder / REPLACING).exists() or unjoined or bool(newer_run(competition, folder))
 
 
 def _is_finished(competition: Competition, model: Model) -> bool:
@@ -164,7 +167,7 @@ def _workspace_problems(competition: Competition, models: list[str]) -> list[Pro
 
 
 def _check_model(competition: Competition, folder: Path) -> tuple[Model, list[Problem]]:
-    if _in_parts(folder):
+    if _in_parts(competition, folder):
         return _check_parts(competition, folder)
     model, problems = read_folder(competition, folder, model_name(folder))
     present = prediction_files(folder)

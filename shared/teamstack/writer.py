@@ -5,7 +5,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from teamstack.competition import HOLDOUT, Competition, Fold
 from teamstack.errors import DataError, Problem, UsageError, shown, some
 from teamstack.files import fingerprint, locked, write_text
 from teamstack.models import META_FILE, Model, model_folder, prediction_files, read_meta
-from teamstack.parts import PARTS, REPLACING, assemble, part_folder, saved_parts
+from teamstack.parts import JOINED, PARTS, REPLACING, assemble, part_folder, saved_parts
 from teamstack.predictions import SCHEMA_VERSION, Predictions, value_faults, write_predictions
 from teamstack.progress import say
 from teamstack.settings import write_yaml
@@ -75,14 +76,14 @@ class PredictionWriter:
         }
         meta = self._meta(fold) | {"seconds": round(time.monotonic() - self._since, 1), "details": details or {}}
         with locked(self._lock):
-            if not self.recipe_key and (part.parent / ".gitignore").exists():
+            if not self.recipe_key and (part.parent / JOINED).exists():
                 # With no recipe to tell by, a fold saved after the last one starts a new run.
                 shutil.rmtree(part.parent)
             (part / META_FILE).unlink(missing_ok=True)
             shutil.rmtree(part, ignore_errors=True)
             for kind, predictions in files.items():
                 write_predictions(self.competition, predictions, kind, held_out if kind == "oof" else None)
-            write_yaml(part / META_FILE, _plain(meta))
+            _write_meta(part, _plain(meta), files)
             if not self._assemble(fold) and prediction_files(self.folder):
                 say(f"{self.name}: saved fold {fold}. Its earlier predictions stand until all folds are saved anew.")
         self._since = time.monotonic()
@@ -134,8 +135,7 @@ class PredictionWriter:
         if not set(parts) <= set(saved_parts(run)) or not all(self._is_current(part, fold) for part in parts):
             return False
         self._replace_files(assemble(self.competition, self.folder, parts), run.name)
-        # The parts are several times the size of the whole, and teammates need only the whole.
-        write_text(run / ".gitignore", "*\n")
+        write_text(run / JOINED, "*\n")
         return True
 
     def _replace_files(self, model: Model, run: str) -> None:
@@ -151,7 +151,7 @@ class PredictionWriter:
             rows = np.flatnonzero(np.isin(self.competition.folds, model.folds_done)) if kind == "oof" else None
             placed = Predictions(predictions.values, predictions.missing, self.folder / f"{kind}.parquet")
             write_predictions(self.competition, placed, kind, rows)
-        write_yaml(self.folder / META_FILE, model.meta | {"files": list(model.files())})
+        _write_meta(self.folder, model.meta, model.files())
         (self.folder / REPLACING).unlink()
 
     def _arrange(
@@ -206,6 +206,11 @@ class PredictionWriter:
             "commit": _commit(competition.root),
             "versions": {"python": sys.version.split()[0]} | {name: metadata.version(name) for name in libraries},
         }
+
+
+def _write_meta(folder: Path, meta: dict[str, Any], kinds: Iterable[str]) -> None:
+    saved_at = datetime.now(UTC).isoformat(timespec="microseconds")
+    write_yaml(folder / META_FILE, meta | {"files": list(kinds), "saved_at": saved_at})
 
 
 def _commit(root: Path) -> str | None:

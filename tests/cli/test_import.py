@@ -121,3 +121,49 @@ def test_ids_that_restart_in_each_split(workspace, guess, cli, tmp_path):
     np.testing.assert_allclose(
         check_team(competition).models[0].holdout.values, guess(competition, "holdout"), atol=1e-6
     )
+
+
+def test_a_stated_order_never_overrides_a_file_s_own_names(workspace, guess, cli, tmp_path):
+    workspace()
+    (tmp_path / "labels.csv").write_text((tmp_path / "labels.csv").read_text().replace("c", ""))
+    competition = teamstack.load(tmp_path)
+    oof, test = guess(competition, "train"), guess(competition, "test")
+    np.save(tmp_path / "oof.npy", oof[:, ::-1])
+    (tmp_path / "oof_ids.txt").write_text("\n".join(competition.train.ids))
+    frame(competition, competition.test_ids, test).to_csv(tmp_path / "test.csv")
+    array = ["import", "a/b", "oof.npy", "--assume-team-folds", "--classes", "3,2,1,0"]
+    assert "two commands" in cli(*array, "test.csv").err
+    assert cli(*array).status == cli("import", "a/b", "test.csv").status == 0
+    assert_imported(competition, oof, test)
+
+
+def test_an_array_goes_with_a_named_file_and_finds_its_ids_in_any_order(team, cli, tmp_path):
+    competition, oof, test = team
+    for name, split, values in (("oof", "train", oof), ("test", "test", test)):
+        np.save(tmp_path / f"{name}.npy", values)
+        (tmp_path / f"{name}_ids.txt").write_text("\n".join(competition.ids(split)))
+    frame(competition, competition.test_ids, test).iloc[:, ::-1].to_csv(tmp_path / "submission.csv")
+    by_option = ["--test", "test.npy", "--oof", "oof.npy", "--ids", "test_ids.txt", "--ids", "oof_ids.txt"]
+    for files in (["oof.npy", "submission.csv"], by_option):
+        assert cli("import", "a/b", *files, "--assume-team-folds", "--force").status == 0
+        assert_imported(competition, oof, test)
+
+
+def test_a_pending_import_is_completed_by_its_other_folds(team, cli, tmp_path):
+    competition, oof, test = team
+    for folds, scale in (([0], 0.8), ([1, 2], 0.5)):
+        rows = np.isin(competition.folds, folds)
+        frame(competition, competition.train.ids, oof, fold=competition.folds)[rows].to_csv(tmp_path / "oof.csv")
+        frame(competition, competition.test_ids, scale * test).to_csv(tmp_path / "test.csv")
+        assert cli("import", "a/b", "oof.csv", "test.csv").status == 0
+    assert_imported(competition, oof, 0.6 * test)
+
+
+@pytest.mark.parametrize(("header", "number"), [("prob_c0", 0), ("prob_c1", 1), ("score", 1)])
+def test_a_lone_column_is_for_the_class_that_it_names(workspace, guess, cli, tmp_path, header, number):
+    competition = workspace("multiclass", classes=2)
+    oof, test = guess(competition, "train"), guess(competition, "test")
+    for split, values in (("train", oof), ("test", test)):
+        pd.DataFrame({"id": competition.ids(split), header: values[:, number]}).to_csv(tmp_path / f"{split}.csv")
+    assert f"as the class c{number}" in cli("import", "a/b", "train.csv", "test.csv", "--assume-team-folds").out
+    assert_imported(competition, oof, test)

@@ -7,6 +7,7 @@ import teamstack
 
 N = range(40)
 TAGS = ["a", "a b", "b c", "c", "a c", "a b c"]
+LEAVES = ["Early blight", "Late blight", "healthy"]
 SHAPES = {
     "tags": (
         ["name,tags", *(f"i{n},{TAGS[n % 6]}" for n in N)],
@@ -37,6 +38,16 @@ SHAPES = {
         ["id,size,breed", *(f"i{n},{n},{'pq'[n % 2] if n % 3 else 'r'}" for n in N)],
         "id,p,q,r\nt0,0.3,0.3,0.4",
         {"task": "multiclass", "metric": "logloss", "label_columns": ["breed"]},
+    ),
+    "names that share words, and a patient's age": (
+        ["id,label,Patient Age,Patient ID", *(f"i{n},{'PT'[n % 2]} {LEAVES[n % 3]},{n % 11},{n // 2}" for n in N)],
+        "id,label\nt0,P healthy",
+        {"task": "multiclass", "metric": "accuracy", "group": "Patient ID"},
+    ),
+    "yes or no, in words": (
+        ["id,label", *(f"i{n},{['yes', 'no'][n % 2]}" for n in N)],
+        "id,label\nt0,no",
+        {"task": "multiclass", "metric": "accuracy", "classes": ("no", "yes")},
     ),
     "a ranking": (
         ["Image,Id", *(f"i{n},w{n % 7}" for n in N)],
@@ -128,6 +139,7 @@ def test_what_init_cannot_tell_it_asks(tmp_path, cli):
 
 def test_new_members(workspace, cli, tmp_path):
     workspace()
+    (tmp_path / "members/ana/predictions/imported").mkdir(parents=True)
     assert cli("new", "ana").status == cli("new", "ben", "--plain").status == 0
     assert "teamstack_train" in (tmp_path / "members/ana/train.py").read_text()
     assert "teamstack_train" not in (tmp_path / "members/ben/train.py").read_text()

@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 
 import teamstack
+from teamstack.validation import check_team
+from teamstack.writer import PredictionWriter
 from teamstack_cli.demo.contest import write_demo
 
 REPOSITORY = Path(__file__).parents[2]
@@ -117,3 +119,47 @@ def test_the_demo_s_stack_beats_its_best_model(cli, tmp_path):
 def test_the_demo_leaves_other_folders_alone(workspace, cli):
     workspace()
     assert "holds other files" in cli("demo", ".").err
+
+
+def test_a_retraining_that_ends_in_a_merge_takes_over_unless_a_part_lacks_its_files(workspace, guess, tmp_path):
+    one, two = tmp_path / "one", tmp_path / "two"
+
+    def train(clone, recipe, folds):
+        competition = teamstack.load(clone)
+        writer, oof = PredictionWriter(competition, "a/b", str(recipe)), guess(competition, "train", recipe)
+        for fold in folds:
+            writer.save(fold, oof=oof[competition.split(fold)[1]], test=guess(competition, "test", recipe))
+        commit(clone)
+        return writer
+
+    def recipe_in(clone):
+        (model,) = check_team(teamstack.load(clone)).models
+        return model.meta["recipe_key"]
+
+    workspace(folder=one)
+    git(one, "init")
+    train(one, 1, range(3))
+    git(tmp_path, "clone", one, two)
+    train(one, 2, [0])
+    writer = train(two, 2, [1, 2])
+    assert recipe_in(two) == "1"
+    git(two, "pull", "--no-rebase", "--no-edit")
+    assert recipe_in(two) == "2"
+    train(two, 3, range(3))
+    assert recipe_in(two) == "3"
+    (writer.folder / "parts" / writer.run_key(0) / "fold_0/oof.parquet").unlink()
+    writer.finish(0)
+    assert (writer.done(0), recipe_in(two)) == (False, "3")
+
+
+@pytest.mark.parametrize("place", [".", "data", "data/contest [2]"])
+@pytest.mark.parametrize("images", ["", "pictures/"])
+def test_git_carries_the_tables_and_no_image_wherever_they_lie(cli, tmp_path, place, images):
+    files = {"train.csv": "id,t\na,x\nb,y", "sample_submission.csv": "id,t\nc,x"}
+    for name, text in (files | {f"{images}{name}.jpg": "" for name in "abc"}).items():
+        (tmp_path / place / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / place / name).write_text(text)
+    git(tmp_path, "init")
+    assert cli("init").status == 0
+    commit(tmp_path)
+    assert {Path(name).name for name in git(tmp_path, "ls-files", "*.csv", "*.jpg").splitlines()} == set(files)

@@ -29,6 +29,7 @@ ANNOTATIONS = [
     ("labels", "more", "name"),
     [
         ("id,tags\n007,b  a\nNA,\n1e5,b\n", "", "labels.csv"),
+        ("id,tags\n007,b a\nNA,NA\n1e5,b\n", "classes: [a, b]", "labels.csv"),
         ("id,b,a\n007,1,1\nNA,0,0\n1e5,1.0,0\n", "", "labels.csv"),
         ("id;a;b\n007;TRUE;TRUE\nNA;FALSE;FALSE\n1e5;FALSE;TRUE\n", "", "labels.csv"),
         (
@@ -55,10 +56,12 @@ def test_class_names_stay_as_written(contest):
 
 
 def test_a_group_column_is_no_class(contest):
-    train = contest("id,patient,x,y\na,p1,1,0\nb,,0,1\nc,p1,1,1\nd,,0,0\n", more="group: Patient").train
+    train = contest(
+        "id,patient,x,y\na,p1,1,0\nb,NA,0,1\nc,p1,1,1\nd,NA,0,0\ne,,0,0\nf,,0,0\n", more="group: Patient"
+    ).train
     assert train.classes == ("x", "y")
     assert train.groups[0] == train.groups[2]
-    assert len(set(train.groups)) == 3
+    assert len(set(train.groups)) == 5
 
 
 @pytest.mark.parametrize(
@@ -72,6 +75,7 @@ def test_a_group_column_is_no_class(contest):
         ('id,t\na,"x, y"\nb,y\n', "multilabel", "", "row 2.*Separate tags with spaces"),
         ("a,x y\nb,y\nc,x\n", "multilabel", "", "no header"),
         ("Details,Values\nid,t\na,x\n", "multiclass", "", "second header"),
+        ("id,t\na,x\nb,NA\n", "multilabel", "", "row 3: 'NA' could be a tag"),
         ("a,cat\nb,dog\nc,cat\n", "multiclass", "", "no header"),
         ("id,t\na,road\nb,raod\n", "multilabel", "classes: [road, sea]", "row 3.*Did you mean 'road'"),
         ("id,t\na,x\n", "multilabel", "flods: 3", "Did you mean 'folds'"),

@@ -38,13 +38,13 @@ def command(
 ) -> None:
     """Turn predictions saved another way into the team's schema."""
     from teamstack.competition import load
-    from teamstack.errors import DataError, UsageError, shown
+    from teamstack.errors import UsageError, shown
     from teamstack.models import Model, prediction_files, read_folder
     from teamstack.parts import REPLACING
     from teamstack.progress import say, track
     from teamstack_cli.importing.columns import SCALES
-    from teamstack_cli.importing.convert import Options, join_pieces, read_pieces
-    from teamstack_cli.importing.sources import is_id_list, read_source
+    from teamstack_cli.importing.convert import Options, join_pieces, only_adds, read_pieces
+    from teamstack_cli.importing.sources import is_id_list, pair_id_lists, read_source
 
     if scale not in (None, *SCALES):
         raise UsageError(f"--scale is one of {', '.join(SCALES)}; got {scale!r}.")
@@ -55,21 +55,21 @@ def command(
     if not given:
         raise UsageError("name the files to import.")
     competition = load()
-    writer, id_lists = competition.writer(name), list(ids or ())
+    writer, id_lists = competition.writer(name), pair_id_lists(given, ids or [])
     options = Options(columns, classes, scale, team_folds, allow_missing)
-    sources = [read_source(competition, path, kind, id_lists, id_column) for path, kind in track(given, "Reading")]
+    sources = [
+        read_source(competition, path, kind, id_lists.get(path), id_column) for path, kind in track(given, "Reading")
+    ]
     pieces = read_pieces(competition, sources, options)
     print_table([piece.shown for piece in pieces], as_json)
 
     model, present = Model(name, writer.folder), prediction_files(writer.folder)
     if present and not force and not (writer.folder / REPLACING).exists():
-        if present.keys() & {piece.kind for piece in pieces}:
+        model, problems = read_folder(competition, writer.folder, name)
+        if problems or not only_adds(competition, model, pieces):
             raise UsageError(
                 f"{name} already has predictions. Choose another name, or pass --force to replace them all."
             )
-        model, problems = read_folder(competition, writer.folder, name)
-        if problems:
-            raise DataError(*problems)
     join_pieces(competition, model, pieces, options)
     if dry_run:
         return

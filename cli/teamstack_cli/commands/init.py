@@ -23,7 +23,7 @@ def command(
     force: Annotated[bool, typer.Option("--force", help="Replace an existing competition.yaml.")] = False,
 ) -> None:
     """Look at a contest's files, and write competition.yaml and the example members."""
-    from teamstack.config import CONFIG_FILE
+    from teamstack.config import CONFIG_FILE, read_config
     from teamstack.errors import UsageError, shown, suggestion
     from teamstack.progress import say
     from teamstack_cli.setup.describe import Hints, describe
@@ -52,10 +52,12 @@ def command(
 
     guessed = "A guess from the sample's form: set the contest's own metric here."
     print(write_config(root, keys, {} if metric or preset else {"metric": guessed}), end="")
-    added = furnish(root, keys["task"], preset)
+    added = furnish(root, read_config(root / CONFIG_FILE), preset)
     say(f"\nWrote {shown(root / CONFIG_FILE)}." + (f" Added the members {', '.join(added)}." if added else ""))
     if not (metric or preset):
         say(f"No file states the metric. Check that {keys['metric']} is the contest's.")
+    if "train_images" not in keys:
+        say("Found no images named after the ids. To train here, set train_images, test_images and image_pattern.")
     absent = [keys[key] for key in ("labels", "sample_submission") if not (root / keys[key]).exists()]
     steps = [f"put the contest's files in {shown(root / 'data')} ({', '.join(absent)} and the rest)"] if absent else []
     steps += ["`teamstack fetch`"] if any(key.endswith("_urls") for key in keys) else []

@@ -16,7 +16,7 @@ def command(
     from teamstack.competition import load
     from teamstack.errors import UsageError, shown
     from teamstack.files import write_text
-    from teamstack.models import check_name
+    from teamstack.models import check_name, visible
     from teamstack.settings import write_yaml
     from teamstack_cli.members import MEMBER_FILE, Member, trainable_folders
     from teamstack_cli.setup.workspace import copy_member, examples
@@ -25,7 +25,7 @@ def command(
         raise UsageError("give --plain or --from, not both.")
     members = load().root / "members"
     target = members / check_name(name)
-    if target.exists():
+    if any(path.name != "predictions" for path in visible(target)):
         raise UsageError(f"{shown(target)} already exists. Choose another name.")
     choices = {name: member.folder for name, member in examples().items()}
     if source:

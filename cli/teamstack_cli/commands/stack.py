@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from teamstack_cli.output import AsJson, _cell, print_json, print_table
+from teamstack_cli.output import AsJson, cell_text, print_json, print_table
 
 _THUMBNAIL_SIDE = 192
 _MOST_WEIGHTS = 8
@@ -27,7 +27,7 @@ def command(
     remarks += [f"Pending, so not used: {name} has {progress}" for name, progress in summary["pending"].items()]
     remarks += [f"Left out: {name}: {reason}" for name, reason in summary["left_out"].items()]
     for remark in remarks:
-        (say if as_json else print)(_cell(remark))
+        (say if as_json else print)(cell_text(remark))
     if as_json:
         print_json(summary | {"folder": shown(folder)})
     else:
@@ -57,11 +57,11 @@ def _print_summary(summary: dict[str, Any]) -> None:
     if len(summary["rules"]) > 1:
         table("decision rule", summary["rules"], "against the first")
     used = sorted((item for item in summary["weights"].items() if item[1] >= 0.005), key=lambda item: -item[1])
-    weights = [f"{_cell(name)} {weight:.2f}" for name, weight in used[:_MOST_WEIGHTS]] + ["..."] * (
+    weights = [f"{cell_text(name)} {weight:.2f}" for name, weight in used[:_MOST_WEIGHTS]] + ["..."] * (
         len(used) > _MOST_WEIGHTS
     )
     print(f"\nAgainst the plain mean:  {spread(summary['versus_mean'], '+')}")
-    print(f"Against the best model:  {spread(summary['versus_best_single'], '+')}, {_cell(summary['best_single'])}")
+    print(f"Against the best model:  {spread(summary['versus_best_single'], '+')}, {cell_text(summary['best_single'])}")
     if summary["versus_last_run"]:
         print(f"Against the run before:  {spread(summary['versus_last_run'], '+')}")
     if summary["holdout_score"]:

@@ -22,6 +22,9 @@ class Mapping:
 
     columns: list[str]
     description: str
+    by_position: bool = False
+    overrides_names: bool = False
+    lone_class: int | None = None
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,22 @@ class Evidence:
 
 
 def map_columns(
-    competition: Competition, table: Table, free: list[str], evidence: Evidence, pattern: str | None, order: str | None
+    competition: Competition,
+    table: Table,
+    free: list[str],
+    evidence: Evidence,
+    pattern: str | None,
+    order: str | None,
+    confirmed: bool,
 ) -> Mapping:
-    """`free` are the columns that are not the id, the fold or `missing`."""
+    """`free` are the columns that are not the id, the fold or `missing`. `confirmed`: labels vouch for the order."""
     classes = competition.classes
-    named = {} if order else _families(table, free, classes)
-    numbered = _numbered_families(free, len(classes))
+    named, numbered = _families(table, free, classes), _numbered_families(free, len(classes))
+    # Where the classes are numbers, a header could be a class or a position. --classes says that it is a position.
+    overridden = named.keys() & numbered.keys() if order else set()
+    named = {key: columns for key, columns in named.items() if key not in overridden}
+    if table.file.suffix.lower() == ".npy":
+        pattern = None
     lone = {name: [name] for name in free} if competition.is_yes_or_no else {}
     for families in (named, numbered, lone):
         usable = {
@@ -51,14 +64,26 @@ def map_columns(
             values = read_matrix(table, columns)[evidence.rows]
             if len(values) and np.array_equal(values, evidence.targets[:, -len(columns) :]):
                 raise table.error(f"the columns {key!r} are the true labels", "Name the predictions with --columns.")
-            if families is not numbered:
+            if families is named:
                 return Mapping(columns, key)
-            return Mapping(_in_class_order(competition, table, columns, values, evidence, order), f"{key}, by position")
+            if families is lone:
+                return _lone_mapping(competition, key)
+            stated = order or ("team" if confirmed and not len(values) else None)
+            ordered = _in_class_order(competition, table, columns, values, evidence, stated)
+            return Mapping(ordered, f"{key}, by position", by_position=True, overrides_names=key in overridden)
     hint = "Columns of only 0 and 1 are taken for true labels. " if named else ""
     raise UsageError(
         f"found no predictions for the classes {some(classes)} among the columns of {shown(table.file)}: "
         f"{some(free, 6)}. {hint}Name them by a pattern, such as --columns 'pred_{CLASS}'."
     )
+
+
+def _lone_mapping(competition: Competition, column: str) -> Mapping:
+    """A yes-or-no task's one column is for the class that its header names, if it names one."""
+    words = "" if column.startswith("column ") else f" {plain_name(column)} "
+    named = [number for number, name in enumerate(competition.classes) if f" {plain_name(name)} " in words]
+    number = max(named, key=lambda number: len(competition.classes[number]), default=competition.positive_class)
+    return Mapping([column], f"{column}, as the class {competition.classes[number]}", lone_class=number)
 
 
 def _families(table: Table, free: list[str], classes: tuple[str, ...]) -> dict[str, list[str]]:
@@ -140,7 +165,7 @@ def _labels_confirm_order(values: np.ndarray, targets: np.ndarray) -> bool:
 
 
 def to_probabilities(
-    competition: Competition, table: Table, values: np.ndarray, scale: str | None
+    competition: Competition, table: Table, values: np.ndarray, mapping: Mapping, scale: str | None
 ) -> tuple[np.ndarray, str]:
     """The values as probabilities for every class, and the scale that they were on."""
     numbers = values[~np.isnan(values)]
@@ -157,5 +182,6 @@ def to_probabilities(
         )
     values = np.exp(values) if scale == "log" else values / 100 if scale == "percent" else values
     if values.shape[1] < len(competition.classes):
-        values = competition.both_classes(values, np.zeros_like(values) if scale == "logits" else 1 - values)
+        other = np.zeros_like(values) if scale == "logits" else 1 - values
+        values = np.hstack([other, values] if mapping.lone_class else [values, other])
     return competition.task.link(values) if scale == "logits" else values, scale

@@ -11,7 +11,7 @@ from teamstack.competition import Competition
 from teamstack.errors import DataError, Problem, UsageError, count, shown, some
 from teamstack.models import Model
 from teamstack.predictions import Predictions, fold_problems, read_matrix, read_missing, value_faults
-from teamstack_cli.importing.columns import Evidence, map_columns, to_probabilities
+from teamstack_cli.importing.columns import Evidence, Mapping, map_columns, to_probabilities
 from teamstack_cli.importing.sources import Source, splits_of
 
 _KIND_WORDS = {"oof": "oof|train|fold", "test": "test|sub", "holdout": "hold_?out|val"}
@@ -42,19 +42,24 @@ def read_pieces(competition: Competition, sources: list[Source], options: Option
     split_up = [_split_rows(competition, source) for source in sources]
     # Files with labels go first: they can confirm an order of columns that the others then share.
     split_up.sort(key=lambda pieces: all(piece.kind == "test" for piece in pieces))
-    order = options.classes
+    mappings: list[Mapping] = []
     for pieces in split_up:
         source, table = pieces[0].source, pieces[0].source.table
         missing_column = table.find("missing")
         free = [name for name in table.names if name not in (source.id_column, source.fold_column, missing_column)]
-        mapping = map_columns(competition, table, free, _evidence(competition, pieces), options.columns, order)
-        if mapping.description.endswith("by position"):
-            order = order or "team"
+        evidence, confirmed = _evidence(competition, pieces), any(mapping.by_position for mapping in mappings)
+        mapping = map_columns(competition, table, free, evidence, options.columns, options.classes, confirmed)
+        mappings.append(mapping)
+        if len({each.overrides_names for each in mappings}) > 1:
+            raise UsageError(
+                "--classes gives the order of numbered columns, and here some files' headers could be either positions "
+                "or the classes themselves. Import them in two commands, with --classes only where it applies."
+            )
         problems = list[Problem]()
         lacking = read_missing(table, missing_column, problems)
         raw = read_matrix(table, mapping.columns)
         raw[lacking] = np.nan
-        values, scale = to_probabilities(competition, table, raw, options.scale)
+        values, scale = to_probabilities(competition, table, raw, mapping, options.scale)
         faults = value_faults(values, lacking, sums_to_one=competition.task.name == "multiclass")
         if problems := problems + [table.problem(message, remedy, row) for row, _, message, remedy in faults]:
             raise DataError(*problems)
@@ -109,9 +114,20 @@ def _evidence(competition: Competition, pieces: list[Piece]) -> Evidence:
     return Evidence(np.arange(0), np.empty((0, len(competition.classes))))
 
 
+def only_adds(competition: Competition, model: Model, pieces: list[Piece]) -> bool:
+    """Whether the pieces bring splits or folds that the model lacks, and so replace nothing."""
+    new_folds = [competition.folds[piece.places] for piece in pieces if piece.kind == "oof"]
+    if model.oof and new_folds:
+        return not np.isin(np.concatenate(new_folds), model.folds_done).any()
+    return not model.files().keys() & {piece.kind for piece in pieces}
+
+
 def join_pieces(competition: Competition, model: Model, pieces: list[Piece], options: Options) -> None:
     """Fill in the model. Several predictions for one test or holdout id are those of the folds, and are averaged."""
     problems = []
+    # What a pending model already has counts for as many folds as it covers.
+    new_folds = {fold for piece in pieces if piece.kind == "oof" for fold in competition.folds[piece.places].tolist()}
+    earlier_share = len(model.folds_done) / max(1, len(model.folds_done) + len(new_folds))
     for kind in dict.fromkeys(piece.kind for piece in pieces):
         own, ids = [piece for piece in pieces if piece.kind == kind], competition.ids(kind)
         sums = np.zeros((len(ids), len(competition.classes)), dtype=np.float32)
@@ -125,15 +141,18 @@ def join_pieces(competition: Competition, model: Model, pieces: list[Piece], opt
         wanted = np.ones(len(ids), dtype=bool)
         if kind == "oof":
             problems += [problem for piece in own for problem in _fold_problems(competition, piece, len(own), options)]
-            model.folds_done = np.unique(competition.folds[given > 0]).tolist()
-            wanted = np.isin(competition.folds, model.folds_done)
+            model.folds_done = sorted({*model.folds_done, *new_folds})
+            wanted = np.isin(competition.folds, list(new_folds))
         absent = ids[wanted & (given == 0)].tolist()
         if absent and not options.allow_missing:
             message = f"{count(len(absent), competition.index(kind).what + ' id')} missing: {some(absent)}"
             remedy = "Add the other files, or pass --allow-missing to mark those rows as missing."
             problems.append(Problem(own[0].source.table.file, message, remedy))
         values = sums / np.where(usable > 0, usable, np.float32(np.nan))[:, None]
-        setattr(model, kind, Predictions(values, usable == 0, Path(kind)))
+        if earlier := getattr(model, kind):
+            mixed = earlier_share * earlier.values + (1 - earlier_share) * values
+            values = np.where(earlier.missing[:, None], values, np.where(np.isnan(values), earlier.values, mixed))
+        setattr(model, kind, Predictions(values, np.isnan(values[:, 0]), Path(kind)))
     if problems:
         raise DataError(*problems)
 

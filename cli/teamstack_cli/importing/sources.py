@@ -38,11 +38,11 @@ def is_id_list(path: Path) -> bool:
 
 
 def read_source(
-    competition: Competition, path: Path, kind: str | None, id_lists: list[Path], id_column: str | None
+    competition: Competition, path: Path, kind: str | None, id_list: Path | None, id_column: str | None
 ) -> Source:
-    """An array takes the first of `id_lists` off the list, or else the list that lies beside it."""
-    if path.suffix.lower() == ".npy":
-        table = _array_table(path, id_lists.pop(0) if id_lists else _list_beside(path))
+    """An array comes with an `id_list`, and a table with none."""
+    if id_list:
+        table = _array_table(path, id_list)
         id_column = ID
     else:
         table = read_table(path)
@@ -91,13 +91,35 @@ def _load(path: Path) -> np.ndarray:
         raise DataError(Problem(path, f"this is no plain .npy array ({error})", remedy)) from None
 
 
-def _list_beside(array: Path) -> Path:
-    lists = [path for path in sorted(array.parent.iterdir()) if path != array and is_id_list(path)]
-    words = set(re.split(r"[\W_]+", array.stem.lower())) - {"pred", "preds", "predictions", "probs", "logits"}
-    matching = [path for path in lists if set(re.split(r"[\W_]+", path.stem.lower())) - {"id", "ids"} == words]
-    if len(matching) != 1:
-        raise UsageError(f"{shown(array)} has no ids. Give --ids FILE once for each array, in the arrays' order.")
-    return matching[0]
+def pair_id_lists(given: list[tuple[Path, str | None]], named: list[Path]) -> dict[Path, Path]:
+    """Each array's list of ids: by name (`oof_ids.txt` for `oof.npy`), or else in the order given."""
+    arrays = {path: kind for path, kind in given if path.suffix.lower() == ".npy"}
+
+    def words(path: Path) -> set[str]:
+        return set(re.split(r"[\W_]+", path.stem.lower())) - {
+            "pred",
+            "preds",
+            "predictions",
+            "probs",
+            "logits",
+            "id",
+            "ids",
+        }
+
+    pairs = {}
+    for array in arrays:
+        lists = named or [path for path in sorted(array.parent.iterdir()) if is_id_list(path)]
+        if len(matching := [path for path in lists if words(path) == words(array)]) == 1:
+            pairs[array] = matching[0]
+    unpaired = [array for array in arrays if array not in pairs]
+    spare = [path for path in named if path not in pairs.values()]
+    # Across different options, the order in which the files were typed is not known.
+    if unpaired and (len(spare) != len(unpaired) or len({arrays[array] for array in unpaired}) > 1):
+        raise UsageError(
+            f"which are the ids of {shown(unpaired[0])}? Name the list {unpaired[0].stem}_ids.txt, or give the arrays "
+            "without --oof and --test, and --ids FILE once for each, in their order."
+        )
+    return pairs | dict(zip(unpaired, spare, strict=False))
 
 
 def _array_table(path: Path, id_list: Path) -> Table:

@@ -75,7 +75,7 @@ def prepare(competition: Competition, plan: Plan, request: Request) -> None:
     if request.force:
         job.writer.discard(plan.asked[0])
         shutil.rmtree(job.work_dir, ignore_errors=True)
-    elif not job.folds:
+    elif not job.folds and (request.named or request.overrides):
         job.writer.finish(plan.asked[0])
 
 

@@ -44,11 +44,12 @@ def describe(root: Path, preset: dict[str, Any], hints: Hints) -> dict[str, Any]
     sample = hints.sample or named_by_preset("sample_submission") or found.sample()
     if preset and not (labels and sample):
         return preset | hints.keys
+    by_folders = {} if labels else {"task": "multiclass"}
     labels = labels or _labels_from_folders(root, found)
     sample = sample or _sample_from_images(root, found)
 
     files = ("_images", "_urls", "holdout_labels")
-    keys: dict[str, Any] = {"name": root.name, "folds": 5}
+    keys: dict[str, Any] = {"name": root.name, "folds": 5} | by_folders
     keys |= {key: value for key, value in preset.items() if not key.endswith(files)}
     keys |= {"labels": _relative(labels, root), "sample_submission": _relative(sample, root)} | hints.keys
     _add_shape(keys, labels, sample)

@@ -1,7 +1,6 @@
 """Reads the shape of a contest off its labels and its sample submission."""
 
 import re
-from collections import Counter
 
 import numpy as np
 
@@ -21,7 +20,7 @@ _LABEL_HEADERS = (
     "category_id",
     "classname",
 )
-_GROUP_HEADER = re.compile(r"patient|subject|lesion|(^| )(group|case|study|slide)( ?id)?$")
+_GROUP_HEADER = re.compile(r"(patient|subject|lesion|group|case|study|slide) ?(u?id|no|number|code|name)?")
 
 
 def id_column(table: Table, sample: Sample) -> str:
@@ -33,7 +32,7 @@ def id_column(table: Table, sample: Sample) -> str:
 
 def group_column(table: Table, others: list[str]) -> str | None:
     """A column of patients or the like: folds that ignored it would leak."""
-    named = [name for name in others if _GROUP_HEADER.search(plain_name(name))]
+    named = [name for name in others if _GROUP_HEADER.fullmatch(plain_name(name))]
     sizes = {name: len(set(table.text(name))) for name in named}
     return min((name for name in named if 10 <= sizes[name] < len(table)), key=sizes.__getitem__, default=None)
 
@@ -65,14 +64,14 @@ def task_of(table: Table, columns: list[str], sample: Sample) -> str:
         return "multiclass" if one_each else "multilabel"
     cells = set(table.text(columns[0]))
     if _is_flag(table, columns[0]):
-        return "multiclass" if len(sample.answer_headers) == 2 else "multilabel"
+        answered_in_words = sample.table.cell(sample.answer_headers[0], 0) in filter(str.isalpha, cells)
+        return "multiclass" if len(sample.answer_headers) == 2 or answered_in_words else "multilabel"
     if not any(" " in cell for cell in cells) or len(cells) == len(sample.answer_headers):
         return "multiclass"
     # Tags come back in new combinations; the words of names such as "Black grass" seldom do.
-    words = Counter(word for cell in cells for word in cell.split())
-    reused = sum(times > 1 for times in words.values())
-    lengths = {len(cell.split()) for cell in cells}
-    tags = len(words) < len(cells) or all(map(str.isdigit, words)) or (2 * reused > len(words) and len(lengths) > 1)
+    words = {word for cell in cells for word in cell.split()}
+    combined = {word for cell in cells if " " in cell for word in cell.split()}
+    tags = len(words) < len(cells) or all(map(str.isdigit, words)) or 2 * len(combined & cells) >= len(words)
     return "multilabel" if tags else "multiclass"
 
 

@@ -1,13 +1,16 @@
 """Writes a workspace's files. Only competition.yaml is ever replaced, and only when asked."""
 
+import re
 import shutil
-from pathlib import Path
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import yaml
 
 from teamstack.config import CONFIG_FILE, CompetitionConfig
 from teamstack.files import write_text
+from teamstack.image_paths import IMAGE_ENDINGS
 from teamstack.settings import parse_settings
 from teamstack_cli.members import Member, trainable_folders
 from teamstack_cli.setup.git import lfs_is_installed
@@ -40,30 +43,57 @@ def examples() -> dict[str, Member]:
 
 
 def copy_member(source: Path, target: Path) -> None:
-    """The folder appears whole or not at all."""
+    """The folder appears whole or not at all. Where it already holds predictions, the code is added beside them."""
     staging = target.with_name(f".partial-{target.name}")
     shutil.rmtree(staging, ignore_errors=True)
     ignore = shutil.ignore_patterns("predictions", "__pycache__", ".*")
     shutil.copytree(source, staging, ignore=ignore, copy_function=shutil.copyfile)
-    staging.rename(target)
+    if target.exists():
+        for path in sorted(staging.iterdir(), key=lambda path: path.name == "train.py"):
+            path.rename(target / path.name)
+        staging.rmdir()
+    else:
+        staging.rename(target)
 
 
-def furnish(root: Path, task: str, preset: str | None) -> list[str]:
+def furnish(root: Path, config: CompetitionConfig, preset: str | None) -> list[str]:
     """Add the folders, example members and git files that are absent. Returns the members added."""
     for folder in ("members", "folds", "submissions"):
         (root / folder).mkdir(exist_ok=True)
     added = []
     for name, member in examples().items():
-        wanted = member.suits(task) and (not member.config.presets or preset in member.config.presets)
+        wanted = member.suits(config.task) and (not member.config.presets or preset in member.config.presets)
         if wanted and not (root / "members" / name).exists():
             copy_member(member.folder, root / "members" / name)
             added.append(name)
     _add_lines(root / ".gitignore", (BUNDLED / ".gitignore").read_text(encoding="utf-8").splitlines())
+    _add_lines(root / ".gitignore", _data_lines(config))
     if lfs_is_installed(root):
         _add_lines(root / ".gitattributes", _LFS_LINES)
     if not (root / _WORKFLOW).exists():
         write_text(root / _WORKFLOW, (BUNDLED / _WORKFLOW).read_text(encoding="utf-8"))
     return added
+
+
+def _data_lines(config: CompetitionConfig) -> list[str]:
+    """Keep the images out of git and the tables in it, wherever in the workspace they lie."""
+
+    def inside(paths: Iterable[Path | None]) -> list[PurePosixPath]:
+        escaped = (re.sub(r"[][*?]", r"\\\g<0>", path.as_posix()) for path in paths if path and not path.is_absolute())
+        return [path for path in map(PurePosixPath, escaped) if ".." not in path.parts]
+
+    lines = []
+    tables = inside([config.labels, config.sample_submission, config.holdout_labels])
+    for table in (table for table in tables if table.parts[0] == "data"):
+        for folder in reversed(table.parents[:-2]):
+            lines += [f"!/{folder}/", f"/{folder}/*"]
+        lines.append(f"!/{table}")
+    for folder in inside([*config.train_images, *config.test_images, *config.holdout_images]):
+        if not any(table.is_relative_to(folder) for table in tables):
+            lines += [] if folder.parts[0] == "data" else [f"/{folder}/"]
+        else:
+            lines += [f"/{folder / '**' / '*'}{ending}" for ending in IMAGE_ENDINGS]
+    return list(dict.fromkeys(lines))
 
 
 def _add_lines(path: Path, lines: list[str]) -> None:
