@@ -12,16 +12,9 @@ import time
 from pathlib import Path
 
 SMALL_CONVNEXT = "backbone=convnext_atto.d2_in1k"
-FIRST_SEVEN = [
-    "densenet_anneal",
-    "densenet_decay",
-    "resnext_snapshots",
-    "densenet_cyclic",
-    "densenet_steps",
-    "resnet_plateau",
-    "vgg_crops",
-]
-PLANET_MEMBERS = [*FIRST_SEVEN, "modern"]
+WITH_SGD = ["densenet_anneal", "densenet_decay", "resnext_snapshots", "vgg_crops"]
+WITH_ADAM = ["densenet_cyclic", "densenet_steps", "resnet_plateau"]
+PLANET_MEMBERS = [*WITH_SGD, *WITH_ADAM, "modern"]
 # The number of folds, and the members to train with their `--set` values.
 PLANS = {
     "starter": (5, [(["starter"], [SMALL_CONVNEXT, "size=128", "epochs=6", "rate=0.0005"])]),
@@ -29,8 +22,10 @@ PLANS = {
     "eight": (
         3,
         [
-            (FIRST_SEVEN, [SMALL_CONVNEXT, "size=64", "epochs=6"]),
-            (["modern"], [SMALL_CONVNEXT, "size=128", "epochs=8", "rate=0.0005"]),
+            # ConvNeXt has no batch norm, and collapses at the SGD rate that suits the members' own backbones.
+            (WITH_SGD, [SMALL_CONVNEXT, "size=64", "epochs=4", "rate=0.01"]),
+            (WITH_ADAM, [SMALL_CONVNEXT, "size=64", "epochs=4", "rate=0.0003"]),
+            (["modern"], [SMALL_CONVNEXT, "size=128", "epochs=6", "rate=0.0005"]),
         ],
     ),
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -57,6 +58,22 @@ def send(array: NDArray[Any], device: torch.device) -> Tensor:
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def collect(batches: Iterable[Tensor]) -> Tensor:
+    """``torch.cat``, without keeping the batches.
+
+    Small results that outlive their batch split the heap's large free blocks, and memory then grows with each batch.
+    """
+    whole, filled = torch.empty(0), 0
+    for batch in batches:
+        if filled + len(batch) > len(whole):
+            earlier, whole = whole, batch.new_empty(2 * (filled + len(batch)), *batch.shape[1:])
+            if filled:
+                whole[:filled] = earlier[:filled]
+        whole[filled : filled + len(batch)] = batch
+        filled += len(batch)
+    return whole[:filled]
 
 
 def _choose_device(name: str) -> torch.device:

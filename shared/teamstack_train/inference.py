@@ -12,7 +12,7 @@ from teamstack.progress import track
 from teamstack_train import views
 from teamstack_train.bands import Bands
 from teamstack_train.cache import ImageSet
-from teamstack_train.device import Runtime, without_autocast
+from teamstack_train.device import Runtime, collect, without_autocast
 from teamstack_train.examples import Feed, Rows, in_batches
 from teamstack_train.folding import fold_batch_norms
 from teamstack_train.losses import link
@@ -91,7 +91,7 @@ class Predictor(nn.Module):
         self.eval()
         # Autocast keeps its 16-bit copies of the weights until the outermost block ends.
         with without_autocast(self.runtime.device):
-            return torch.cat([self(pixels) for pixels in batches])
+            return collect(self(pixels) for pixels in batches)
 
     @property
     def batch(self) -> int:

@@ -16,7 +16,7 @@ from teamstack.errors import DataError
 from teamstack.progress import say, track
 from teamstack_train import storage
 from teamstack_train.averaging import Best, mean_state, reestimate_batch_norm
-from teamstack_train.device import Runtime, choose_runtime, send
+from teamstack_train.device import Runtime, choose_runtime, collect, send
 from teamstack_train.examples import Examples, Feed, in_batches
 from teamstack_train.freezing import release
 from teamstack_train.inference import Predictor
@@ -126,7 +126,7 @@ class Trainer:
         epoch, last = (one.steps.stop / self.steps_an_epoch for one in (lap, self.laps[-1]))
         title = f"{self.label} epoch {epoch:.3g}/{last:.3g} ({lap.stage.name})".strip()
         stepping = track(self.steps(lap, order, rng), title, total=len(lap.steps))
-        self.row_losses[order] = losses = torch.cat(list(stepping)).cpu().numpy()
+        self.row_losses[order] = losses = collect(stepping).cpu().numpy()
         measured = {"train_loss": float(losses.mean())}
         if not math.isfinite(measured["train_loss"]):
             raise DataError(f"{title}: the loss is no longer finite. Lower `rate`.")
@@ -142,7 +142,7 @@ class Trainer:
         one_view = self._predictor([self.learner.result], tta=False).eval()
         device = self.runtime.device
         batches = Feed(examples.images, device).batches(in_batches(examples.rows, one_view.batch))
-        logits = torch.cat([one_view.logits(pixels)[0] for pixels in batches])
+        logits = collect(one_view.logits(pixels)[0] for pixels in batches)
         return float(self.learner.loss(logits, send(examples.targets, device)).mean())
 
     def _finish(self) -> Trained:

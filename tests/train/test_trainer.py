@@ -1,6 +1,7 @@
 """The loop: resuming, honesty, snapshots, averaging and inference."""
 
 import copy
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from teamstack.parts import read_part
 from teamstack_train import HEAD, Recipe, Stage, augment, classifier, cyclic_annealing, storage, views
 from teamstack_train.averaging import Best, MovingAverage, reestimate_batch_norm
 from teamstack_train.cache import ImageSet
+from teamstack_train.device import collect
 from teamstack_train.learner import Learner
 from teamstack_train.optimisers import adam, sgd
 from teamstack_train.sampling import hard_examples
@@ -200,3 +202,15 @@ def test_a_damaged_or_newer_file_is_explained(tmp_path):
     save_file({}, tmp_path / "a", {"teamstack": '{"format": 99}'})
     with pytest.raises(DataError, match="newer teamstack"):
         storage.load(tmp_path / "a")
+
+
+def test_results_are_collected_without_keeping_their_batches():
+    rows, seen = torch.rand(40, 3), []
+
+    def batches():
+        for part in rows.split([1, 7, 2, 25, 1, 4]):
+            assert sum(earlier() is not None for earlier in seen) <= 1
+            seen.append(weakref.ref(batch := part.clone()))
+            yield batch
+
+    assert torch.equal(collect(batches()), rows)
