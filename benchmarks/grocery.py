@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+
 from measuring import TEAMSTACK
 
 Models = dict[str, dict[str, Any]]
@@ -24,38 +25,48 @@ CONVNEXT = {
 }
 ATTO = {"backbone": "convnext_atto.d2_in1k", "size": 96}
 SMALL_FEATURES = {"networks": [ATTO | {"layers": ["stages.1", "stages.2"]}], "balanced": True}
-# One view keeps a processor without bfloat16 within half an hour. The second model finds its features in the cache.
-FEATURES = {"networks": [CONVNEXT], "mirror": False, "balanced": True}
-PLANS: dict[str, Models] = {
-    "best": {"bottleneck/mlp": FEATURES, "bottleneck/linear": FEATURES | {"hidden": [], "rate": 0.003}},
-    "quick": {"bottleneck/mlp": SMALL_FEATURES | {"mirror": False}},
-    "four": {
-        "bottleneck/mlp": SMALL_FEATURES,
-        **{
-            f"{member}/atto": ATTO | {"epochs": 4, "rate": 0.0005}
-            for member in ("finetune", "spatial_transformer", "specialists")
-        },
-    },
+# The second size takes 1.7 times as long as the first, so after this it would put the half hour at risk.
+SECONDS_FOR_MORE = 8 * 60
+
+
+def heads(name: str, *networks: dict[str, Any]) -> Models:
+    """An MLP and a linear model. A network's features are extracted once, for all models that name it."""
+    features = {"networks": list(networks), "mirror": False, "balanced": True}
+    return {f"bottleneck/{name}_mlp": features, f"bottleneck/{name}_linear": features | {"hidden": [], "rate": 0.003}}
+
+
+SCALED_DOWN = ATTO | {"epochs": 4, "rate": 0.0005}
+TUNED = {f"{member}/atto": SCALED_DOWN for member in ("finetune", "spatial_transformer", "specialists")}
+# Each plan is rounds of models. A round after the first runs only if the machine has proved fast enough.
+PLANS: dict[str, list[Models]] = {
+    "best": [heads("one_size", CONVNEXT), heads("two_sizes", CONVNEXT, CONVNEXT | {"size": 288})],
+    "quick": [{"bottleneck/atto": SMALL_FEATURES | {"mirror": False}}],
+    "four": [{"bottleneck/atto": SMALL_FEATURES, **TUNED}],
 }
 
 
-def run(data: Path, workspace: Path, models: Models) -> dict[str, float]:
+def run(data: Path, workspace: Path, rounds: list[Models]) -> dict[str, float]:
     def teamstack(*arguments: str | Path) -> str:
         done = subprocess.run([TEAMSTACK, *arguments], cwd=workspace, stdout=subprocess.PIPE, text=True)
         if done.returncode:
             raise SystemExit(f"{done.stdout}`teamstack {arguments[0]}` failed.")
         return done.stdout
 
+    started = time.perf_counter()
     teamstack("init", "--preset", "furniture", "--data", data)
-    for name, settings in models.items():
-        member, model = name.split("/")
-        (workspace / "members" / member / "models" / f"{model}.yaml").write_text(yaml.safe_dump(settings))
-    print(teamstack("train", *models, "--folds", "holdout"))
+    for models in rounds:
+        if time.perf_counter() - started > SECONDS_FOR_MORE:
+            print(f"This machine is too slow for {', '.join(models)}.")
+            break
+        for name, settings in models.items():
+            member, model = name.split("/")
+            (workspace / "members" / member / "models" / f"{model}.yaml").write_text(yaml.safe_dump(settings))
+        print(teamstack("train", *models, "--folds", "holdout"))
     print(teamstack("board"))
     summary = json.loads(teamstack("stack", "--out", "stacked", "--json"))
     print(summary["verdict"], summary["weights"], sep="\n")
     score = float(teamstack("score", "stacked/submission.csv", data / "test_truth.csv"))
-    return {"score": score, "cv_score": round(summary["cv_score"], 4)}
+    return {"score": score, "cv_score": round(summary["cv_score"], 4), "models": len(summary["models"])}
 
 
 def main() -> None:
