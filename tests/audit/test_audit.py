@@ -166,3 +166,10 @@ def test_two_leaky_models_do_not_cover_for_each_other():
 @pytest.mark.parametrize("seed", [314, 380, 1236, 1247])
 def test_confident_noise_and_strong_models_on_harder_images_do_not_fail(seed):
     assert failures(audit(*simulate(random_scene(seed)))) == []
+
+
+def test_a_model_that_lacks_every_image_of_one_class_does_not_fail():
+    competition, models = simulate(Scene("multiclass", 2, holdout_rows=1000, shared_noise=0, imbalance=0))
+    lacking = {"holdout": competition.holdout.targets[:, 0] == 1, "test": models[1].test.values[:, 0] > 0.2}
+    files = {kind: np.where(rows[:, None], np.nan, models[0].files()[kind].values) for kind, rows in lacking.items()}
+    assert failures(audit(competition, [model_of("a/b", oof=models[0].oof.values, **files), *models[1:]])) == []

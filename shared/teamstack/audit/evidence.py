@@ -125,6 +125,12 @@ class Sheet:
         values: Array = self.predictions.values.take(self.sample.rows[self.present], axis=0)
         return values
 
+    def covers(self, reference: Array) -> bool:
+        """False where the missing rows hold most of the variety, say every image of one class out of two."""
+        if self.present.all():
+            return True
+        return bool(np.square(centred(reference[self.present])).mean() >= 0.6 * np.square(reference).mean())
+
     @cached_property
     def means(self) -> Array:
         return column_means(self.given())

@@ -16,6 +16,7 @@ from teamstack.errors import count
 _REMEDY = "Predict each fold with the network that did not train on it, nor on labels made from it."
 _LEAK = "made on rows that the model trained on"
 _CLEAR = 5.0
+_NEARLY = 0.85  # of the ratio that is suspect: enough for a warning
 _UNDECIDED = 0.35
 _OR_SCALE = " (unless the test file is on another scale)"
 # measure: the ratio that is suspect, the measure that shows whether new images are harder for all, the evidence
@@ -118,7 +119,7 @@ def _drops(dossier: Dossier, oof: Sheet, mixes: Mixes) -> dict[str, _Drop]:
 
 def _lost_edge(measure: str, drop: _Drop, peers: list[dict[str, _Drop]]) -> Finding | None:
     bar, yardstick, wording = _MEASURES[measure]
-    if drop.z < _CLEAR or drop.least_ratio < bar:
+    if drop.z < _CLEAR or drop.least_ratio < _NEARLY * bar:
         return None
     evidence = wording.format(before=drop.before, after=drop.after)
     if not peers:
@@ -137,7 +138,7 @@ def _lost_edge(measure: str, drop: _Drop, peers: list[dict[str, _Drop]]) -> Find
     if not falls_back and drop.least_ratio < 2 * bar:
         return None
     evidence += f"; there is no such gap in {count(len(steady), 'other model')}"
-    return _finding(evidence, proven=falls_back and len(steady) >= QUORUM)
+    return _finding(evidence, proven=falls_back and drop.least_ratio >= bar and len(steady) >= QUORUM)
 
 
 def _best_fold(oof: Sheet, errors: Array) -> tuple[int, _Drop] | None:

@@ -44,7 +44,7 @@ def _whole_file(sheet: Sheet, jury: Jury, reference: Array, mixups: Mixups) -> F
         proven = sheet.kind != "test" or len(witnesses) > 1
         message = f"{OUT_OF_STEP if proven else MAYBE}: {repair} with {jury.name(sheet)}"
         return Finding(message, REMEDY, proven)
-    if sheet.kind != "test":
+    if sheet.kind != "test" or not sheet.covers(reference):
         return None
     expected = jury.defendants[sheet].skill * jury.skill_of(witnesses)
     chance = sheet.sample.chance(sheet.sketch, reference)

@@ -17,7 +17,7 @@ from teamstack.audit.statistics import (
 def check_unskilled(team: list[Dossier], kind: str) -> None:
     """A labelled file no better than chance: out of step, or did the model learn nothing?"""
     jury = Jury(team, kind)
-    suspects = [sheet for sheet in jury.defendants if sheet.skill < 0.1]
+    suspects = [sheet for sheet in jury.defendants if sheet.skill < 0.1 and sheet.covers(sheet.sample.truth_sketch)]
     test_jury = Jury(team, "test") if suspects else jury
     for sheet in suspects:
         dossier, witnesses = jury.defendants[sheet], jury.witnesses(sheet)
