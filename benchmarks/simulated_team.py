@@ -25,7 +25,7 @@ Splits = Mapping[str, np.ndarray]  # by "oof", "test" and "holdout"
 
 @dataclass(frozen=True)
 class Style:
-    separation: float = 2.6  # between a true and a false label, in standard deviations of the evidence
+    separation: float = 2.625  # between a true and a false label, in standard deviations of the evidence
     noise: tuple[float, float] = (0.55, 0.95)  # of the best and the worst model's logits
     fold_share: float = 0.4  # of that variance, which averaging over folds removes
     member_share: float = 0.25  # of that variance, which a member's models have in common
@@ -71,7 +71,8 @@ def simulate(
     task: str, targets: Splits, models: int, style: Style | None = None, seed: int = 0, holdout_only: int = 0
 ) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
     """Each model's name and predictions. The last `holdout_only` models have no folds."""
-    style, random, link = style or Style(), np.random.default_rng(seed), TASKS[task].link
+    # The stream differs from that of `random_targets`, or an image's difficulty would follow its labels.
+    style, random, link = style or Style(), np.random.default_rng([seed, 1]), TASKS[task].link
     kinds = [kind for kind in targets if kind != "oof" or holdout_only < models]
     ideal = {kind: _ideal_logits(task, targets[kind], targets["oof"], style, random) for kind in kinds}
     log_shares = np.log(targets["oof"].sum(axis=0) + 0.5).astype(np.float32)

@@ -23,6 +23,7 @@ from teamstack.competition import Competition
 from teamstack.submission import read_answer
 from teamstack.tables import read_table
 from teamstack.validation import check_team
+from teamstack_stacking.decisions.independent import independent_bayes
 from teamstack_stacking.scoring import Judge
 
 
@@ -86,6 +87,10 @@ def compare(folder: Path, with_baseline: bool) -> dict:
     figures["cpu_seconds"] = round(cpu, 1)
     figures["single_scores"] = [round(pick(summary["model_scores"].values()), 4) for pick in (min, max)]
     figures |= {"cv_score": round(summary["cv_score"], 5), "unseen_score": round(ours.mean(), 5)}
+    if competition.metric.kind == "fbeta":
+        start = time.perf_counter()
+        independent_bayes(rivals["plain_mean"], competition.metric.beta)
+        figures["bayes_seconds"] = round(time.perf_counter() - start, 3)
     if with_baseline:
         start = time.process_time()
         fold_seconds, rivals["baseline"] = baseline(competition, [model.oof.values for model in models], test)

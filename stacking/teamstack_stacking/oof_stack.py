@@ -33,7 +33,7 @@ class OofStack:
     smoothing: np.ndarray | None
     second_level: SecondLevel
     weights: np.ndarray
-    calibration: Calibration
+    calibration: Calibration | None
     prior_factors: np.ndarray | None
 
     def predict(self, predictions: ByModel, task: Task) -> np.ndarray:
@@ -41,7 +41,7 @@ class OofStack:
         blended = mean = average(arrays, self.fallback)
         if self.weights[0] < 1:
             blended = self.second_level.opinions_on_all(arrays, mean, self.smoothing).blend(self.weights, task)
-        calibrated = self.calibration.apply(blended, task)
+        calibrated = blended if self.calibration is None else self.calibration.apply(blended, task)
         calibrated[~_anyone_has(arrays)] = self.fallback
         return calibrated if self.prior_factors is None else priors.shift(calibrated, self.prior_factors)
 
@@ -70,24 +70,30 @@ def fit_oof_stack(competition: Competition, oof: ByModel, test: ByModel, judge: 
     objective = Objective.of(opinions.each(task), judge, task.name == "multiclass", sample)
     units = np.arange(len(targets)) if judge.groups is None else judge.groups
     blended, calibrated = np.empty_like(mean), np.empty_like(mean)
+    # Calibration cannot improve an order, and one that differs between folds would blur it.
+    calibrates = judge.metric.kind != "auc_macro"
 
-    def fit_without(fold: int) -> tuple[Blend, Calibration]:
+    def fit_without(fold: int) -> tuple[Blend, Calibration | None]:
         held_out = judge.folds == fold
         fitting = known & ~held_out
         blend = Blend.fit(objective.on(fitting), units)
         probabilities = opinions.blend(blend.weights, task)
+        blended[held_out] = calibrated[held_out] = probabilities[held_out]
+        if not calibrates:
+            return blend, None
         calibration = Calibration.fit(probabilities[fitting], targets[fitting], per_class=True)
-        blended[held_out] = probabilities[held_out]
         calibrated[held_out] = calibration.apply(probabilities[held_out], task)
         return blend, calibration
 
     blend, calibration = in_parallel(fit_without, [ALL_ROWS, *np.unique(judge.folds)], "Blending")[0]
     calibrated[~known] = fallback
-    stages = {"blend": judge.plain_contributions(blended), "calibrated": judge.plain_contributions(calibrated)}
+    stages = {"blend": judge.plain_contributions(blended)}
+    if calibrates:
+        stages["calibrated"] = judge.plain_contributions(calibrated)
 
     factors = None
     if (prior := target_prior(competition)) is not None:
-        factors = prior / fallback ** priors.implied_exponent(calibrated, targets.mean(axis=0), fallback)
+        factors = prior / fallback ** priors.implied_exponent(calibrated, targets, fallback, judge.weights)
         calibrated = priors.shift(calibrated, factors)
         stages["class mix corrected"] = judge.plain_contributions(calibrated)
 
@@ -119,5 +125,5 @@ def _anyone_has(arrays: list[np.ndarray]) -> np.ndarray:
 def _verdict(blend: Blend, objective: Objective) -> str:
     lead = f"leads the plain mean by {max(blend.evidence, 0):.1f} standard errors in {objective.loss} loss"
     if not blend.trust:
-        return f"Fell back to the plain mean, calibrated: the blend {lead}, and needs {MIN_EVIDENCE}."
+        return f"Fell back to the plain mean: the blend {lead}, and needs {MIN_EVIDENCE}."
     return f"The blend {lead}, so it was shrunk {1 - blend.trust:.1%} of the way toward the mean."

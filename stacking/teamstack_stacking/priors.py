@@ -20,23 +20,25 @@ def shift(probabilities: np.ndarray, factors: np.ndarray) -> np.ndarray:
     return shifted / shifted.sum(axis=1, keepdims=True)
 
 
-def implied_exponent(probabilities: np.ndarray, mix: np.ndarray, trained_on: np.ndarray) -> float:
-    """The maximum-likelihood power, from predictions for rows whose class mix is `mix`.
+def implied_exponent(
+    probabilities: np.ndarray, targets: np.ndarray, trained_on: np.ndarray, weights: np.ndarray | None = None
+) -> float:
+    """The maximum-likelihood power: corrected by it, predictions favour common classes as much as the truth does.
 
-    The likelihood depends on the labels through that mix alone: at the right power, the
-    corrected predictions favour common classes exactly as much as the truth does.
+    For an overconfident model the best power depends on the class mix, so `weights` should give
+    the rows the mix that the model is to be used on.
     """
-    rows = np.flatnonzero(~np.isnan(probabilities[:, 0]))
-    n_rows = len(rows)
-    probabilities = probabilities[thin(rows, max(2000, (1 << 20) // len(mix)))]
-    commonness = np.log(trained_on) - mix @ np.log(trained_on)
+    rows = thin(np.flatnonzero(~np.isnan(probabilities[:, 0])), max(4000, (1 << 21) // len(trained_on)))
+    probabilities, weights = probabilities[rows], np.ones(len(rows)) if weights is None else weights[rows]
+    mix = np.bincount(targets[rows].argmax(axis=1), weights, len(trained_on)) + TINY
+    commonness = np.log(trained_on) - np.average(np.log(trained_on), weights=mix)
     exponent = 0.5
     for _ in range(20):
         corrected = shift(probabilities, mix / trained_on**exponent)
         favour = corrected @ commonness.astype(np.float32)
         spread = corrected @ np.square(commonness, dtype=np.float32) - favour**2
         # A weak prior at one half settles it when the classes are about equally common.
-        step = (n_rows * favour.mean() + 0.5 - exponent) / (n_rows * spread.mean() + 1)
+        step = (weights @ favour + 0.5 - exponent) / (weights @ spread + 1)
         before, exponent = exponent, float(np.clip(exponent + step.clip(-0.5, 0.5), 0, MAX_EXPONENT))
         if abs(exponent - before) < 0.005:
             break

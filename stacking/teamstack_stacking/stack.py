@@ -54,6 +54,8 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
     mean_probabilities = mean.predict(scored, task)
     decision = choose_rule(competition, fitted.probabilities, mean_probabilities, judge, per_class=split == "train")
     ensemble, method, weights, verdict = fitted.ensemble, fitted.method, fitted.weights, fitted.verdict
+    if method == PLAIN_MEAN and target_prior(competition) is not None:
+        verdict += " The class mix is still corrected, which the plain mean's own score is not."
     if decision.mean_wins:
         ensemble, method = mean, PLAIN_MEAN
         weights = {PLAIN_MEAN: 1.0} if split == "train" else dict.fromkeys(scored, 1 / len(scored))
@@ -149,7 +151,7 @@ def _prior_exponents(competition: Competition, scored: ByModel, judge: Judge) ->
     trained_on = training_mix(competition)
 
     def estimate(values: np.ndarray) -> float:
-        return priors.implied_exponent(values, judge.targets[~np.isnan(values[:, 0])].mean(axis=0), trained_on)
+        return priors.implied_exponent(values, judge.targets, trained_on, judge.weights)
 
     return dict(zip(scored, in_parallel(estimate, scored.values()), strict=True))
 

@@ -36,13 +36,15 @@ def test_every_move_is_that_of_a_plain_loop(task):
         targets = random_targets(task, 80, 5, seed)
         style = Style(separation=1.5, noise=(1, 2.5))
         predictions = [model["oof"] for _, model in simulate(task, {"oof": targets}, 12, style, seed)]
+        if seed % 3 == 0:  # A blurred mean of the others is the best start, and in the way later.
+            predictions[0] = 0.85 * np.mean(predictions[1:], axis=0) + 0.15 * np.float32(targets.mean(axis=0))
         weights = np.random.default_rng(seed).random(80) if seed % 2 else None
         counts, moves = select(Outcomes.of(predictions, targets, task == "multiclass", weights))
         expected_counts, path = plain_loop(predictions, targets, task == "multiclass", weights)
         assert counts.tolist() == expected_counts.tolist()
         np.testing.assert_allclose([(move.model, move.change, move.objective) for move in moves], path, atol=1e-6)
         removals += sum(move.change < 0 for move in moves)
-    assert removals > 0 or task == "multilabel"
+    assert removals > 0
 
 
 def test_a_perfect_model_is_chosen_alone_and_bagging_spreads_the_weight():

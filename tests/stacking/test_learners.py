@@ -175,4 +175,12 @@ def test_a_models_implied_prior_is_recovered_on_rows_of_another_class_mix(expone
     trained_on, targets = np.geomspace(1, 0.03, 10) / 3, np.tile(np.eye(10), (500, 1))
     evidence = 1.5 * (1.5 * targets + np.random.default_rng(0).normal(size=targets.shape))
     probabilities = TASKS["multiclass"].link(evidence + exponent * np.log(trained_on))
-    assert priors.implied_exponent(probabilities, np.full(10, 0.1), trained_on) == pytest.approx(exponent, abs=0.05)
+    assert priors.implied_exponent(probabilities, targets, trained_on) == pytest.approx(exponent, abs=0.05)
+
+
+def test_an_overconfident_models_prior_is_recovered_on_uneven_rows_weighted_to_the_test_mix():
+    targets = random_targets("multiclass", 10_000, 10)
+    ((_, model),) = simulate("multiclass", {"oof": targets}, 1, Style(separation=2, noise=(2.5, 2.5), bias=0))
+    weights = priors.row_weights(targets, np.full(10, 0.1))
+    assert priors.implied_exponent(model["oof"], targets, targets.mean(axis=0), weights) == pytest.approx(1, abs=0.2)
+    assert priors.implied_exponent(model["oof"], targets, targets.mean(axis=0)) < 0.7

@@ -57,7 +57,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
     if len(summary["rules"]) > 1:
         table("decision rule", summary["rules"], "against the first")
     used = sorted((item for item in summary["weights"].items() if item[1] >= 0.005), key=lambda item: -item[1])
-    weights = [f"{cell_text(name)} {weight:.2f}" for name, weight in used[:_MOST_WEIGHTS]] + ["..."] * (
+    weights = [f"{cell_text(name)} {weight:.2f}" for name, weight in used[:_MOST_WEIGHTS]] + ["and others"] * (
         len(used) > _MOST_WEIGHTS
     )
     print(f"\nAgainst the plain mean:  {spread(summary['versus_mean'], '+')}")
