@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 TEAMSTACK = $(VENV)/bin/teamstack
 
-.PHONY: help install folds train validate board stack demo test lint bench
+.PHONY: help install folds train validate board stack demo test lint bench gpu
 
 help:
 	@echo "make stack              check, blend and write a submission (the demo, without competition.yaml)"
@@ -13,6 +13,7 @@ help:
 	@echo "make board              the team's leaderboard"
 	@echo "make test, make lint    the tests; ruff, mypy and import-linter"
 	@echo "make bench              the benchmarks (ARGS=--quick for the short form)"
+	@echo "make gpu                every GPU test and benchmark, offline"
 
 $(VENV)/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "teamstack needs Python 3.11 or later: make PYTHON=python3.12 ...")'
@@ -50,3 +51,6 @@ lint: install
 
 bench: install
 	$(VENV)/bin/python benchmarks/run_all.py $(ARGS)
+
+gpu: install
+	$(VENV)/bin/python benchmarks/gpu_check.py $(ARGS)
