@@ -30,7 +30,7 @@ def draw(tables: list[Path], path: Path) -> None:
             if name in columns:
                 losses.plot(columns["epoch"], columns[name], linestyle=style, **look)
                 kinds[name] = Line2D([], [], color="grey", linestyle=style, label=name)
-        rates.plot(columns["epoch"], columns["rate"], label=table.stem, **look)
+        rates.plot(columns["epoch"], columns["rate"], label=table.parent.name, **look)
     losses.set(ylabel="loss")
     rates.set(xlabel="epoch", ylabel="rate", yscale="log")
     losses.legend(handles=[*kinds.values(), *rates.get_lines()], ncols=2, fontsize="small")

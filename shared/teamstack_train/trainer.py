@@ -112,12 +112,13 @@ class Trainer:
             for done, row in zip(self.laps, self.curves, strict=False)
             if done.stage_steps == lap.stage_steps and "choice_loss" in row
         ]
+        self.rates: list[float] = []
         targets = send(self.examples.targets[order], self.runtime.device).split(self.batch)
         batches = self.feed.batches(in_batches(self.examples.rows[order], self.batch))
         for step, pixels, wanted in zip(lap.steps, batches, targets, strict=True):
             # The middle of the step, so that no schedule wastes one at a rate of zero.
-            self.rate = lap.stage.schedule(Progress(lap.epoch_at(step + 0.5), lap.stage.epochs, earlier))
-            yield self.learner.step(pixels, wanted, self.rate, step, rng)
+            self.rates.append(lap.stage.schedule(Progress(lap.epoch_at(step + 0.5), lap.stage.epochs, earlier)))
+            yield self.learner.step(pixels, wanted, self.rates[-1], step, rng)
 
     def _run(self, lap: Lap) -> None:
         started = time.monotonic()
@@ -133,7 +134,7 @@ class Trainer:
         measured |= {name: self._loss_on(examples) for name, examples in self.watched.items()}
         if "choice_loss" in measured:
             self.best.offer(measured["choice_loss"], self.learner.result)
-        row = {"epoch": epoch, "stage": lap.stage.name, "rate": self.rate, **measured}
+        row = {"epoch": epoch, "stage": lap.stage.name, "rate": float(np.mean(self.rates)), **measured}
         self.curves.append({**row, "seconds": round(time.monotonic() - started, 2)})
         say(f"{title}: " + ", ".join(f"{k.replace('_', ' ')} {v:.4f}" for k, v in measured.items()))
 

@@ -214,3 +214,16 @@ def test_results_are_collected_without_keeping_their_batches():
             yield batch
 
     assert torch.equal(collect(batches()), rows)
+
+
+@pytest.mark.parametrize(
+    ("fused", "plain"),
+    [
+        (sgd(weight_decay=0), lambda weights: torch.optim.SGD(weights, momentum=0.9, nesterov=True, foreach=False)),
+        (adam(), lambda weights: torch.optim.Adam(weights, foreach=False)),
+    ],
+)
+def test_fused_optimisers_on_channels_last_weights_equal_the_plain_ones(fused, plain, tiny, examples):
+    recipe = Recipe([Stage("all", 1, constant(0.01))])
+    networks = [Trainer(replace(recipe, optimiser=each), tiny(), examples()).fit().network for each in (fused, plain)]
+    torch.testing.assert_close(*(network.state_dict() for network in networks), atol=1e-4, rtol=1e-3)
