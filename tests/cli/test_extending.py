@@ -33,7 +33,7 @@ def test_each_addition_is_one_file(cli, tmp_path):
     for name, text in (files | {"competition.yaml": config, "members/own/models/net.yaml": ""}).items():
         (tmp_path / name).write_text(text)
 
-    trained = cli("train", "own", "--set", "backbone=small:8-16", "--set", "size=32")
+    trained = cli("train", "own", "--set", "backbone=small:8-16", "--set", "size=32", "--set", "pretrained=false")
     assert trained.status == 0, trained.text
     assert (tmp_path / "augmented").exists()
     summary = json.loads(cli("stack", "--json").out)
