@@ -21,7 +21,7 @@ from teamstack.tables import write_csv
 from teamstack_train import storage
 from teamstack_train.bands import Bands
 from teamstack_train.cache import ImageSet, cached_images
-from teamstack_train.device import Runtime, choose_runtime
+from teamstack_train.device import Runtime, choose_runtime, collect
 from teamstack_train.examples import Rows
 from teamstack_train.extras import reduced
 from teamstack_train.extras.feature_cache import ImageFiles, cached_features, in_runs
@@ -187,7 +187,7 @@ def _predict(job: Job, recipe: Bottleneck, settings: BottleneckSettings, names: 
         except RuntimeError as error:
             raise DataError(f"{file} does not fit the MLP that train.py now builds. Train the model again.") from error
         answer = head_probabilities(network.to(runtime.device).eval(), job.competition.task.name, settings.tta, runtime)
-        return torch.cat([answer(reduced.reduce(projections, run, runtime)) for run in zip(*features, strict=True)])
+        return collect(answer(reduced.reduce(projections, run, runtime)) for run in zip(*features, strict=True))
 
     probabilities = torch.stack([by_fold(file) for file in files]).mean(0).cpu().numpy()
     write_csv(output, {"id": names, **dict(zip(header["classes"], probabilities.T, strict=True))})

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from teamstack.errors import DataError
 from teamstack.progress import track
 from teamstack_train.cache import ImageSet
-from teamstack_train.device import Runtime, send
+from teamstack_train.device import Runtime, collect, send
 from teamstack_train.examples import Examples, Feed, Rows, in_batches
 from teamstack_train.losses import LossBuilder, cross_entropy, link
 from teamstack_train.network import Classifier, HeadBuilder
@@ -101,4 +101,4 @@ def predict_rows(
     """For ``rows``, or all. An absent image's features are NaN, and so is its answer."""
     rows = np.arange(len(features)) if rows is None else rows
     batches: Iterable[Tensor] = Feed(features, device).batches(in_batches(rows, _ROWS_A_PASS))
-    return torch.cat([probabilities(batch) for batch in batches]).cpu().numpy()
+    return collect(probabilities(batch) for batch in batches).cpu().numpy()
