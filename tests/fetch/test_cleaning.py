@@ -141,3 +141,42 @@ def test_nothing_is_lost_or_fetched_twice_after_a_kill(server, listing, fetch, t
     server.forget()
     assert fetch().images == {f"{n}.jpg": photo(n) for n in range(40)}
     assert len(had) >= 10 and not had & set(server.times_asked)
+
+
+def test_only_the_first_folder_is_ever_changed(server, listing, fetch, tmp_path):
+    urls = {str(n): server.serve(f"/{n}", photo(n)) for n in range(8)}
+    listing(train=urls, labels={image: image for image in urls}, keys={"train_images": ["data/train", "archive"]})
+    theirs = {f"{n}.jpg": photo(99) for n in range(5)} | {"5.jpg": PAGE, "6.jpg": photo(6)}
+    (tmp_path / "archive").mkdir()
+    for name, body in theirs.items():
+        (tmp_path / "archive" / name).write_bytes(body)
+    assert fetch().images == {"7.jpg": photo(7)}
+    assert {path.name: path.read_bytes() for path in (tmp_path / "archive").iterdir()} == theirs
+
+
+def test_the_pixel_cap_takes_away_no_image_that_is_in_place(server, listing, fetch, tmp_path):
+    listing(train={"1": server.base + "/dead"})
+    (tmp_path / "data/train").mkdir(parents=True)
+    (tmp_path / "data/train/1.jpg").write_bytes(photo(1, side=101))
+    assert fetch("--max-megapixels", 0.01).images == {"1.jpg": photo(1, side=101)}
+
+
+@pytest.mark.parametrize(
+    ("task", "repeated", "others"),
+    [
+        ("multilabel", ["red", "red silk", "red long", "red silk long", "red wool"], ["blue", "wool", "silk", "long"]),
+        ("multiclass", ["rare", "rare", "rare", "rare", "common"], ["common"]),
+    ],
+)
+def test_a_repeated_photo_stays_where_its_labels_agree_beyond_chance(server, listing, fetch, task, repeated, others):
+    labels = dict(enumerate(repeated + others * (40 // len(others))))
+    urls = {str(n): server.serve(f"/{n}", photo(max(n, 4))) for n in labels}
+    listing(train=urls, labels=labels, keys={"task": task})
+    assert fetch().reasons == {}
+
+
+def test_a_mirror_s_own_placeholder_goes_in_the_same_run(server, listing, fetch):
+    first, second = server.serve("/first", photo(0)), server.serve("/second", photo(1))
+    urls = {str(n): [first, second, server.serve(f"/{n}", photo(n + 2))] for n in range(6)}
+    listing(train=urls, labels={image: image for image in urls})
+    assert fetch().images == {f"{n}.jpg": photo(n + 2) for n in range(6)}

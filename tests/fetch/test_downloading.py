@@ -127,3 +127,21 @@ def test_says_what_is_wrong_with_the_set_up(server, listing, fetch, keys, flags,
     result = fetch(*flags)
     assert (result.status, server.visits) == (status, [])
     assert words in result.err
+
+
+@pytest.mark.parametrize("header", ["label,Id,url", "label,ImageID,url", "label,filename,url", "label,sku,url"])
+def test_a_column_of_labels_is_never_taken_for_the_ids(server, listing, fetch, tmp_path, header):
+    listing(train={}, keys={"train_urls": "urls.csv"})
+    rows = [f"chair,{n},{server.serve(f'/{n}', photo(n))}" for n in range(3)]
+    (tmp_path / "urls.csv").write_text("\n".join([header, *rows]))
+    result = fetch()
+    if "sku" in header:
+        assert (result.status, result.images) == (1, {}) and "which column" in result.err
+    else:
+        assert result.images == {f"{n}.jpg": photo(n) for n in range(3)}
+
+
+def test_retry_after_on_a_dead_link_does_not_stop_the_host(server, listing, fetch):
+    dead = server.serve("/dead", Reply(status=404, headers={"Retry-After": "3600"}))
+    listing(train={"a": dead, "b": server.serve("/b", photo(1))})
+    assert fetch("--per-host", 1).reasons == {"a": "gone"}

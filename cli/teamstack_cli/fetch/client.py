@@ -135,7 +135,9 @@ class Client:
 
     async def _read(self, response: httpx.Response, url: httpx.URL, host: Host) -> bytes | httpx.URL:
         status = response.status_code
-        asked = seconds_to_wait(response.headers.get("Retry-After", "")) if status >= 400 else None
+        # Some caches put the header on every error page, but no wait brings back a dead link.
+        may_pass = response.is_error and status not in (httpx.codes.NOT_FOUND, httpx.codes.GONE)
+        asked = seconds_to_wait(response.headers.get("Retry-After", "")) if may_pass else None
         if status == httpx.codes.TOO_MANY_REQUESTS or asked is not None:
             host.stalled(DEFAULT_PAUSE if asked is None else asked)
             raise FetchError(Reason.UNREACHABLE, f"HTTP {status}", passing=True)

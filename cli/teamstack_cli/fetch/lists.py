@@ -1,19 +1,18 @@
 """Read a list of URLs: the contest's JSON, or an id,url table."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
 from teamstack.competition import Competition
 from teamstack.errors import DataError, Problem
 from teamstack.fgvc import read_fgvc
-from teamstack.tables import read_table
+from teamstack.tables import Table, read_table
 
 
 @dataclass(frozen=True)
 class UrlList:
     urls: dict[str, list[str]]
-    labels: dict[str, Hashable]  # equal for ids of one class; empty where none are known
+    labels: dict[str, frozenset[str]]  # empty where none are known
 
 
 def read_list(competition: Competition, split: str) -> UrlList:
@@ -27,7 +26,7 @@ def read_list(competition: Competition, split: str) -> UrlList:
         raise DataError(Problem(path, "there are no URLs", f"Name a list of URLs as `{split}_urls`."))
     # JSON can hold half of a surrogate pair, which no file can.
     urls = {_encodable(image): list(map(_encodable, found)) for image, found in urls.items()}
-    labels: dict[str, Hashable] = {image: frozenset(names) for image, names in annotations.items()}
+    labels = {image: frozenset(names) for image, names in annotations.items()}
     return UrlList(urls, labels or _labels(competition, split))
 
 
@@ -39,9 +38,7 @@ def _read_table(path: Path, id_header: str | None) -> dict[str, list[str]]:
     """An id may have several rows: its URLs are tried in turn."""
     table = read_table(path)
     url_column = table.require("url", "urls", "image_url", "link")
-    id_column = table.id_column("id", id_header, "image_id", *(name for name in table.names if name != url_column))
-    if id_column == url_column:
-        raise table.error("there is no column of ids", "Write the list as id,url.")
+    id_column = _id_column(table, url_column, id_header)
     urls: dict[str, list[str]] = {}
     for row, (image, url) in enumerate(zip(table.text(id_column), table.text(url_column), strict=True)):
         if not image:
@@ -50,11 +47,26 @@ def _read_table(path: Path, id_header: str | None) -> dict[str, list[str]]:
     return urls
 
 
-def _labels(competition: Competition, split: str) -> dict[str, Hashable]:
+def _id_column(table: Table, url_column: str, id_header: str | None) -> str:
+    """A column of labels taken for the ids would make all of a class's URLs one image's."""
+    if named := table.find(id_header) or table.find("id", "image_id", "imageid", "image_name", "filename", "file_name"):
+        return named
+    others = [name for name in table.names if name != url_column] or [name for name in table.columns if not name]
+    if not others:
+        raise table.error("there is no column of ids", "Write the list as id,url.")
+    if len(set(table.text(others[0]))) < len(table):
+        raise table.error(f"it is unclear which column holds the ids: {others[0]!r} has repeats", "Name it `id`.")
+    return others[0]
+
+
+def _labels(competition: Competition, split: str) -> dict[str, frozenset[str]]:
     """Labels only sharpen the search for placeholders, so a download can start without them."""
     config = competition.config
     needed = [config.labels, config.holdout_labels] if split == "holdout" else [config.labels]
     if split == "test" or not all(path and (competition.root / path).is_file() for path in needed):
         return {}
     labels = getattr(competition, split)
-    return {image: row.nonzero()[0].tobytes() for image, row in zip(labels.ids, labels.targets, strict=True)}
+    return {
+        image: frozenset(labels.classes[number] for number in row.nonzero()[0])
+        for image, row in zip(labels.ids, labels.targets, strict=True)
+    }

@@ -26,10 +26,10 @@ def unwrapped(body: bytes, options: Options) -> bytes:
     return body
 
 
-def identify(data: bytes, options: Options) -> str:
+def identify(data: bytes, max_pixels: int) -> str:
     """A digest of the pixels, the same whatever the file's metadata. Raises FetchError."""
     try:
-        pixels = decode_image(data, min_side=_DECODED_SIDE, max_pixels=options.max_pixels)
+        pixels = decode_image(data, min_side=_DECODED_SIDE, max_pixels=max_pixels)
     except UnreadableImage as error:
         reasons = (reason for start, reason in _REASONS.items() if error.reason.startswith(start))
         raise FetchError(next(reasons, Reason.NOT_AN_IMAGE), error.reason) from None

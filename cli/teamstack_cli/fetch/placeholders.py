@@ -3,12 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from teamstack_cli.fetch.failures import Reason
 from teamstack_cli.fetch.store import Store, placeholder_error
 
 # Without labels, only sheer numbers tell a placeholder from a product that is listed often.
 UNLABELLED_FACTOR = 4
+_MOST = 0.75
+_UNCOMMON = 0.25
 
 
 def disagreement(labels: Sequence[Hashable]) -> float:
@@ -16,7 +19,7 @@ def disagreement(labels: Sequence[Hashable]) -> float:
     return 1 - max(Counter(labels).values()) / len(labels) if labels else 0.0
 
 
-def is_placeholder(labelled: list[list[Hashable]], ids: int, overall: float, least_ids: int) -> bool:
+def is_placeholder(labelled: Sequence[Sequence[Hashable]], ids: int, overall: float, least_ids: int) -> bool:
     """Judge one picture by its labels, a list for each split, and by the number of its ids in all.
 
     A placeholder's labels are about as mixed as the whole set's (`overall` is that disagreement),
@@ -31,6 +34,12 @@ def is_placeholder(labelled: list[list[Hashable]], ids: int, overall: float, lea
     return ids >= UNLABELLED_FACTOR * least_ids and (mixed > 0 or known < 2)
 
 
+def agree_beyond_chance(labels: list[frozenset[str]], shares: dict[str, float]) -> bool:
+    """Whether most of these ids share an uncommon class, however their other tags differ."""
+    times = Counter(chain(*labels))
+    return any(seen >= _MOST * len(labels) and shares[name] <= _UNCOMMON for name, seen in times.items())
+
+
 def settle(stores: list[Store], least_ids: int) -> None:
     """Set aside every placeholder, and restore what no longer counts as one."""
     seen: dict[str, dict[Store, set[str]]] = defaultdict(dict)
@@ -38,17 +47,17 @@ def settle(stores: list[Store], least_ids: int) -> None:
         for picture, images in store.ledger.ids_by_picture.items():
             seen[picture][store] = images
     overall = max(disagreement(list(store.labels.values())) for store in stores)
-    placeholders = {
-        picture
-        for picture, places in seen.items()
-        if (ids := sum(map(len, places.values()))) >= least_ids
-        and is_placeholder(
-            [[store.labels[image] for image in images if image in store.labels] for store, images in places.items()],
-            ids,
-            overall,
-            least_ids,
-        )
-    }
+    everything = [names for store in stores for names in store.labels.values()]
+    shares = {name: times / len(everything) for name, times in Counter(chain(*everything)).items()}
+    placeholders = set()
+    for picture, places in seen.items():
+        if (ids := sum(map(len, places.values()))) < least_ids:
+            continue
+        labelled = [[store.labels[i] for i in images if i in store.labels] for store, images in places.items()]
+        known = list(chain(*labelled))
+        is_product = least_ids <= len(known) < UNLABELLED_FACTOR * least_ids and agree_beyond_chance(known, shares)
+        if not is_product and is_placeholder(labelled, ids, overall, least_ids):
+            placeholders.add(picture)
     for store in stores:
         _apply(store, placeholders)
 
@@ -56,7 +65,7 @@ def settle(stores: list[Store], least_ids: int) -> None:
 def _apply(store: Store, placeholders: set[str]) -> None:
     store.placeholders, error = placeholders, placeholder_error()
     for image, entry in list(store.ledger.latest.items()):
-        if image in store.paths and entry.picture in placeholders:
+        if entry.picture in placeholders and store.owns(image):
             entry = replace(entry, reason=error.reason, detail=error.detail)
             # With other URLs left to try, the id is not settled yet.
             store.set_aside(replace(entry, listed="") if len(store.urls[image]) > 1 else entry)

@@ -44,11 +44,15 @@ def fetch(competition: Competition, splits: list[str], options: Options) -> list
             _inspect(store)
         settle(stores, options.placeholder_ids)
         active = [store for store in stores if store.split in wanted]
-        _download([job for store in active for job in store.pending(list(store.names), options.retry_all)], options)
-        # What turns out to be a placeholder may have further URLs.
-        placed = {store: list(store.paths) for store in active}
-        settle(stores, options.placeholder_ids)
-        _download([job for store in active for job in store.pending(placed[store], retry_all=False)], options)
+        jobs = [job for store in active for job in store.pending(list(store.names), options.retry_all)]
+        # What turns out to be a placeholder may have further URLs, and those may lead to another.
+        for _ in range(1 + max(len(urls) for store in active for urls in store.urls.values())):
+            if not jobs:
+                break
+            _download(jobs, options)
+            placed = {store: list(store.paths) for store in active}
+            settle(stores, options.placeholder_ids)
+            jobs = [job for store in active for job in store.pending(placed[store], retry_all=False)]
         return [_report(competition, store) for store in active]
 
 
@@ -101,10 +105,9 @@ def _inspect(store: Store) -> None:
 
 
 def _download(downloads: list[Download], options: Options) -> None:
-    if downloads:
-        with closing(download_all(downloads, options)) as ended:
-            for _ in track(ended, "Downloading", len(downloads)):
-                pass
+    with closing(download_all(downloads, options)) as ended:
+        for _ in track(ended, "Downloading", len(downloads)):
+            pass
 
 
 def _report(competition: Competition, store: Store) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from teamstack_cli.fetch.lists import UrlList
 from teamstack_cli.fetch.options import Options
 from teamstack_cli.fetch.pictures import identify, unwrapped
 from teamstack_cli.fetch.schedule import Download
+from teamstack_train.images import MAX_PIXELS
 
 SET_ASIDE = "set-aside"
 # Empty, hidden and parent folders; what Windows takes for a path; control characters.
@@ -58,13 +59,20 @@ class Store:
         return [
             image
             for image, path in self.paths.items()
-            if not (entry := self.ledger.latest.get(image)) or entry.reason or entry.size != path.stat().st_size
+            if self.owns(image)
+            and (not (entry := self.ledger.latest.get(image)) or entry.reason or entry.size != path.stat().st_size)
         ]
+
+    def owns(self, image: str) -> bool:
+        """Whether the image is in the first folder. The others may be an archive or a teammate's, and are only read."""
+        return image in self.paths and self.paths[image].parent == (self.folder / self.names[image]).parent
 
     def inspect(self, image: str) -> None:
         data = self.paths[image].read_bytes()
+        # The cap is on downloads: a file in place stays if training can read it.
+        pixels = max(self._options.max_pixels, MAX_PIXELS)
         try:
-            self.ledger.add(self._entry(image, picture=identify(data, self._options), size=len(data)))
+            self.ledger.add(self._entry(image, picture=identify(data, pixels), size=len(data)))
         except FetchError as error:
             # Not recorded as the URL's fault: whatever fetched this file may have been cut short.
             self.set_aside(replace(self._entry(image, error=error), listed=""))
@@ -113,7 +121,7 @@ class Store:
     def _keep(self, image: str, url: str, body: bytes) -> None:
         data, picture = unwrapped(body, self._options), ""
         try:
-            picture = identify(data, self._options)
+            picture = identify(data, self._options.max_pixels)
             if picture in self.placeholders:
                 raise placeholder_error()
         except FetchError as error:
