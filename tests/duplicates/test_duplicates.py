@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import subprocess
 
 import numpy as np
 import pytest
@@ -161,3 +162,29 @@ def test_needs_the_training_images(workspace, cli):
     workspace()
     result = cli("duplicates")
     assert result.status == 1 and "train_images" in result.err
+
+
+@pytest.mark.parametrize("out", ["duplicates", "."])
+def test_git_takes_the_groups_and_not_the_page(album, cli, tmp_path, out):
+    album()
+    (tmp_path / ".gitignore").write_text("*.png")
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    for _ in range(2):
+        cli("duplicates", "--out", tmp_path / out)
+    listing = ["git", "ls-files", "--others", "--exclude-standard"]
+    seen = subprocess.run(listing, cwd=tmp_path / out, check=True, capture_output=True, text=True).stdout
+    assert "groups.csv" in seen and "pairs.html" not in seen and ".png" not in seen
+    assert (tmp_path / out / ".gitignore").read_text().count("pairs.html") == 1
+
+
+def test_a_later_run_does_not_break_the_team_s_folds(album, cli, tmp_path):
+    in_use = tmp_path / "duplicates/groups.csv"
+    write_csv(in_use, {"id": ["train_0", "train_1", "train_2"], "group": "aaa"})
+    album(group="duplicates/groups.csv")
+    before, folds = in_use.read_bytes(), teamstack.load(tmp_path).folds
+    late = next(row for row in range(6, 24) if folds[row] != folds[0])
+    picture(0).save(tmp_path / f"train/train_{late}.png")
+    assert "part 1 group" in cli("duplicates").err
+    assert in_use.read_bytes() == before
+    groups = {row["id"]: row["group"] for row in rows_of(tmp_path / "duplicates/groups-new.csv")}
+    assert groups["train_0"] == groups[f"train_{late}"]

@@ -11,7 +11,7 @@ from teamstack_cli.output import AsJson, print_table
 def command(
     out: Annotated[Path | None, typer.Option(help="Folder for the files. Default: duplicates/.")] = None,
     similarity: Annotated[
-        float, typer.Option(min=0.6, max=1.0, help="How alike a pair must be; 1 finds only exact copies.")
+        float, typer.Option(min=0.6, max=1.0, help="How alike a pair must be; 1 asks for the same grey pattern.")
     ] = 0.75,
     as_json: AsJson = False,
 ) -> None:

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from teamstack.competition import Competition
 from teamstack.config import CONFIG_FILE
 from teamstack.errors import DataError, UsageError, count, shown, some
+from teamstack.files import atomic_path
 from teamstack.progress import say
 from teamstack.tables import write_csv
 from teamstack_cli.duplicates.page import Image, Match, write_page
@@ -53,9 +54,16 @@ def find_duplicates(competition: Competition, folder: Path, least_similarity: fl
         for first, second, view, similarity in zip(pairs.first, pairs.second, pairs.view, pairs.similarity, strict=True)
     ]
     groups = _train_groups(competition, listed, pairs)
-    _write_tables(competition, folder, groups, matches)
+    parted = _groups_across_folds(competition, groups)
+    groups_file = folder / "groups.csv"
+    # Every command refuses folds that part a group, so a file in use must not change under them.
+    if parted and (competition.root / (competition.config.group or "")).resolve() == groups_file.resolve():
+        groups_file = folder / "groups-new.csv"
+    write_csv(groups_file, {"id": competition.train.ids, "group": groups})
+    _write_pairs(folder / "pairs.csv", matches)
+    _keep_out_of_git(folder / "pairs.html")
     write_page(folder / "pairs.html", competition.config.name, matches, len(listed), least_similarity)
-    _advise(competition, folder, groups)
+    _advise(competition, groups_file, groups, parted)
     return _counts(splits, matches)
 
 
@@ -79,8 +87,25 @@ def _train_groups(competition: Competition, listed: list[_Listed], pairs: Pairs)
     return np.array([numbers[group] for group in joined.tolist()])
 
 
-def _write_tables(competition: Competition, folder: Path, groups: np.ndarray, matches: list[Match]) -> None:
-    write_csv(folder / "groups.csv", {"id": competition.train.ids, "group": groups})
+def _groups_across_folds(competition: Competition, groups: np.ndarray) -> int:
+    try:
+        folds = competition.folds
+    except DataError:  # there are none yet, or none that could be used
+        return 0
+    placed = np.unique(groups * competition.n_folds + folds) // competition.n_folds
+    return int((np.bincount(placed) > 1).sum())
+
+
+def _keep_out_of_git(page: Path) -> None:
+    """The page holds the contest's images, which a team may not publish."""
+    rules, rule = page.with_name(".gitignore"), f"/{page.name}".encode()
+    before = rules.read_bytes() if rules.exists() else b""
+    if rule not in before.splitlines():
+        with atomic_path(rules) as temporary:
+            temporary.write_bytes(before + (b"\n" if before and not before.endswith(b"\n") else b"") + rule + b"\n")
+
+
+def _write_pairs(path: Path, matches: list[Match]) -> None:
     columns = {
         "split": [match.first.split for match in matches],
         "id": [as_text(match.first.id) for match in matches],
@@ -88,18 +113,23 @@ def _write_tables(competition: Competition, folder: Path, groups: np.ndarray, ma
         "other_id": [as_text(match.second.id) for match in matches],
         "view": [match.view for match in matches],
     }
-    write_csv(folder / "pairs.csv", {**columns, "similarity": [match.similarity for match in matches]})
+    write_csv(path, {**columns, "similarity": [match.similarity for match in matches]})
 
 
-def _advise(competition: Competition, folder: Path, groups: np.ndarray) -> None:
-    say(f"Wrote pairs.html, pairs.csv and groups.csv in {shown(folder)}.")
+def _advise(competition: Competition, groups_file: Path, groups: np.ndarray, parted: int) -> None:
+    say(f"Wrote pairs.html, pairs.csv and {groups_file.name} in {shown(groups_file.parent)}.")
     before = competition.train.groups
     if groups.max() + 1 == (len(groups) if before is None else len(np.unique(before))):
         say("No copies need keeping in one fold, beyond any groups that are set already.")
         return
-    path = (folder / "groups.csv").resolve()
+    path = groups_file.resolve()
     named = path.relative_to(competition.root) if path.is_relative_to(competition.root) else path
     say(f"To keep copies in one fold, set `group: {named.as_posix()}` in {CONFIG_FILE} before `teamstack folds`.")
+    if parted:
+        say(
+            f"The present folds part {count(parted, 'group')} of copies. "
+            "With that setting, they must be made again (`teamstack folds --force`) and every model retrained."
+        )
     if (largest := np.bincount(groups).max()) > len(groups) / competition.n_folds:
         say(f"One group has {largest:,} images, more than a fold. Look at the page, and perhaps raise --similarity.")
 
