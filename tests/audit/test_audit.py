@@ -3,6 +3,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from scipy.special import expit
 from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
@@ -173,3 +174,60 @@ def test_a_model_that_lacks_every_image_of_one_class_does_not_fail():
     lacking = {"holdout": competition.holdout.targets[:, 0] == 1, "test": models[1].test.values[:, 0] > 0.2}
     files = {kind: np.where(rows[:, None], np.nan, models[0].files()[kind].values) for kind, rows in lacking.items()}
     assert failures(audit(competition, [model_of("a/b", oof=models[0].oof.values, **files), *models[1:]])) == []
+
+
+@pytest.mark.parametrize(
+    "form", [lambda p: 1.0 * (p > 0.5), lambda p: rankdata(p, axis=0) / len(p)], ids=["decisions", "ranks"]
+)
+def test_a_fold_average_of_decisions_or_ranks_is_sound(form):
+    competition, (*others, model) = team(MIXED)
+    random, link, logits = np.random.default_rng(0), competition.task.link, competition.task.logits
+
+    def one_network(predictions):
+        return form(link(logits(predictions.values) + random.normal(size=predictions.values.shape)))
+
+    test = np.mean([one_network(model.test) for _ in range(competition.folds.max() + 1)], axis=0)
+    assert messages(competition, [*others, model_of("a/b", oof=one_network(model.oof), test=test)]) == []
+    assert failures(audit(competition, [*others, model_of("a/b", oof=form(model.oof.values), test=model.test.values)]))
+
+
+def test_a_timid_model_is_not_failed_for_a_double_softmax():
+    competition, _ = simulate(Scene("multiclass", 2, rows=1000, imbalance=0))
+    signs = 2.0 * competition.train.targets[:, 1] - 1
+    yes = expit(0.36 * signs + 0.2 * np.random.default_rng(0).normal(size=1000).clip(-3, 3))
+    problems = audit(competition, [model_of("a/b", oof=np.column_stack([1 - yes, yes]))])
+    assert [problem.warning for problem in problems] == [True]
+
+
+@pytest.mark.parametrize("column", [0, 1])
+def test_finds_a_double_sigmoid_in_a_task_of_two_classes(column):
+    competition, (model,) = simulate(Scene("multiclass", 2, models=("plain",)))
+    wrong = np.empty_like(model.oof.values)
+    wrong[:, column] = expit(model.oof.values[:, column])
+    wrong[:, 1 - column] = 1 - wrong[:, column]
+    assert "a sigmoid was applied twice" in failures(audit(competition, [model_of("a/b", oof=wrong)]))[0]
+
+
+@pytest.mark.parametrize("task", SCENES)
+def test_finds_a_double_link_in_one_fold(task):
+    competition, (*_, model) = team(SCENES[task])
+    wrong = np.where((competition.folds == 1)[:, None], competition.task.link(model.oof.values), model.oof.values)
+    assert "applied twice in fold 1" in failures(audit(competition, [model_of("a/b", oof=wrong)]))[0]
+
+
+def test_names_a_lone_column_that_was_divided_by_the_folds_twice():
+    competition, (*others, model) = simulate(Scene(classes=1, rows=600, test_rows=400, imbalance=0))
+    oof, test = model.oof.values**3, model.test.values**3
+    assert messages(competition, [*others, model_of("a/b", oof=oof, test=test)]) == []
+    (message,) = messages(competition, [*others, model_of("a/b", oof=oof, test=test / 5)])
+    assert "its largest value is" in message
+
+
+def test_a_fold_that_learnt_nothing_is_not_out_of_step_where_labels_are_sorted():
+    competition, models = simulate(Scene("multiclass", 10, rows=1000))
+    order = np.argsort(competition.train.targets.argmax(axis=1), kind="stable")
+    competition.train.targets[:] = competition.train.targets[order]
+    *others, oof = (model.oof.values[order] for model in models)
+    oof[competition.folds == 1] = 0.1
+    problems = audit(competition, [model_of(f"a/{n}", oof=values) for n, values in enumerate([*others, oof])])
+    assert [(problem.warning, "nearly constant in fold 1" in problem.message) for problem in problems] == [(True, True)]

@@ -1,11 +1,15 @@
 """A sigmoid or softmax applied to what were already probabilities."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from teamstack.audit.evidence import Dossier, Finding, Sheet
-from teamstack.audit.statistics import Array, log_loss, logit
+from teamstack.audit.mix import given_truth
+from teamstack.audit.statistics import TINY, Array, centred, log_loss, logit
 
 _ROUNDING = 0.025
+_FEWEST_IN_FOLD = 50
 
 
 def check_double_links(team: list[Dossier], is_multiclass: bool) -> None:
@@ -15,23 +19,66 @@ def check_double_links(team: list[Dossier], is_multiclass: bool) -> None:
 
 def _check(dossier: Dossier, is_multiclass: bool) -> None:
     """Labelled files come first: they show what the test file should look like."""
-    was_doubled = False
+    earlier: Finding | None = None
     for sheet in dossier.sheets.values():
         values = sheet.given()
-        undone = _undo_softmax(values) if is_multiclass else _undo_sigmoid(values)
-        if undone is None:
-            continue
-        evidence = _repair(sheet, undone) if sheet.kind != "test" else _contrast(dossier, undone)
-        if sheet.kind == "test" and was_doubled:
-            evidence = "the model's labelled predictions have the same fault"
-        if evidence:
-            was_doubled = True
-            link = "softmax" if is_multiclass else "sigmoid"
-            message = (
-                f"a {link} was applied twice: every value lies between {values.min():.3g} and "
-                f"{values.max():.3g}, and {evidence}"
-            )
-            sheet.condemn(Finding(message, f"Apply the {link} once, and write the file again.", True))
+        for link, undone in _undoings(values, is_multiclass):
+            if sheet.kind != "test":
+                truth = given_truth(sheet)
+                evidence, proven = _repair(truth, values, undone), _is_no_mere_caution(truth, undone)
+            elif earlier:
+                evidence, proven = "the model's labelled predictions look the same", earlier.proven
+            else:
+                evidence, proven = _contrast(dossier, undone), True
+            if evidence:
+                earlier = _finding(link, "", values, evidence, proven)
+                sheet.condemn(earlier)
+                break
+        if sheet.is_sound and sheet.kind == "oof":
+            sheet.condemn(_in_some_folds(sheet, is_multiclass))
+
+
+def _in_some_folds(oof: Sheet, is_multiclass: bool) -> Finding | None:
+    """As when a fold was predicted again with another script."""
+    assert oof.sample.folds is not None
+    values, truth, folds = oof.given(), given_truth(oof), oof.sample.folds[oof.sample.rows[oof.present]]
+    for fold in np.flatnonzero(np.bincount(folds) >= _FEWEST_IN_FOLD):
+        inside = folds == fold
+        for link, undone in _undoings(values[inside], is_multiclass):
+            is_squashed = not inside.all() and values[inside].std() < 0.7 * values[~inside].std()
+            if is_squashed and (evidence := _repair(truth[inside], values[inside], undone)):
+                proven = _is_no_mere_caution(truth[inside], undone)
+                return _finding(link, f" in fold {fold}", values[inside], evidence, proven)
+    return None
+
+
+def _finding(link: str, place: str, values: Array, evidence: str, proven: bool) -> Finding:
+    message = (
+        f"a {link} {'was' if proven else 'may have been'} applied twice{place}: every value lies between "
+        f"{values.min():.3g} and {values.max():.3g}, and {evidence}"
+    )
+    return Finding(message, f"Apply the {link} once, and write the file again.", proven)
+
+
+def _undoings(values: Array, is_multiclass: bool) -> Iterator[tuple[str, Array]]:
+    """The links that could have squashed these values, each with the values before it."""
+    if not is_multiclass:
+        if (undone := _undo_sigmoid(values)) is not None:
+            yield "sigmoid", undone
+        return
+    if values.shape[1] == 2:  # a network with one output, of which the other column is the complement
+        for column in (0, 1):
+            if (undone := _undo_sigmoid(values[:, column])) is not None:
+                yield "sigmoid", np.column_stack([1 - undone, undone] if column else [undone, 1 - undone])
+    if (undone := _undo_softmax(values)) is not None:
+        yield "softmax", undone
+
+
+def _is_no_mere_caution(truth: Array, undone: Array) -> bool:
+    """Any stretching helps a timid model. A true undoing leaves values that crowd at 0 or 1, or are bold enough."""
+    spread = centred(undone)
+    slope = float(np.vdot(spread, truth) / (np.vdot(spread, spread) + TINY))
+    return slope < 1.25 or bool(np.mean(np.abs(undone - 0.5) > 0.4) >= 0.1)
 
 
 def _undo_sigmoid(values: Array) -> Array | None:
@@ -52,9 +99,8 @@ def _if_probabilities(undone: Array) -> Array | None:
     return undone if fits and reaches_edge and undone.max() - undone.min() >= 0.3 else None
 
 
-def _repair(sheet: Sheet, undone: Array) -> str:
-    truth = sheet.sample.truth[sheet.present]
-    before, after = log_loss(truth, sheet.given()), log_loss(truth, undone)
+def _repair(truth: Array, values: Array, undone: Array) -> str:
+    before, after = log_loss(truth, values), log_loss(truth, undone)
     if after > 0.9 * before:
         return ""
     return f"undoing one lowers the log loss per class from {before:.3g} to {after:.3g}"

@@ -4,6 +4,8 @@ Values that are out of step are as bold as ever, but unrelated to the reference:
 `test` the other models. A model that learnt nothing is unrelated too, so that alone proves nothing.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from teamstack.audit.evidence import QUORUM, Dossier, Finding, Sheet
@@ -65,7 +67,7 @@ def _is_ordered(reference: Array) -> bool:
     return correlation(reference[1:], reference[:-1]) > 0.25
 
 
-def _undo(sheet: Sheet, reference: Array, where: Array, mixups: Mixups) -> str:
+def _undo(sheet: Sheet, reference: Array, where: Array, mixups: Iterable[tuple[str, Array]]) -> str:
     """Describe the mix-up whose undoing repairs these rows, if there is one."""
     sample = sheet.sample
     if sheet.boldness < 0.01 or _varies_mostly_by_fold(sheet):
@@ -77,7 +79,7 @@ def _undo(sheet: Sheet, reference: Array, where: Array, mixups: Mixups) -> str:
         return sample.sketch(sheet.values(rows[at]))
 
     seen = centred(reference[glimpse])
-    how, rows = max(mixups, key=lambda mixup: correlation(moved(mixup[1], glimpse), seen))
+    how, rows = max(mixups, key=lambda mixup: correlation(moved(mixup[1], glimpse), seen), default=("", sample.rows))
     target, given, undone = centred(reference[places]), centred(sheet.sketch[places]), moved(rows, places)
     before, after = correlation(given, target), correlation(undone, target)
     gains = row_products(undone - given, target)
@@ -97,9 +99,9 @@ def _varies_mostly_by_fold(sheet: Sheet) -> bool:
 
 
 def _part(sheet: Sheet, jury: Jury, reference: Array, mixups: Mixups) -> Finding | None:
-    for name, where in unrelated_stretches(sheet, reference):
+    for name, where, by_fold in unrelated_stretches(sheet, reference):
         rest = sheet.present & ~where
-        if repair := _undo(sheet, reference, where, mixups):
+        if repair := _undo(sheet, reference, where, _within_folds(sheet, where, mixups) if by_fold else mixups):
             proven = sheet.kind != "test" or len(jury.witnesses(sheet)) > 1
             verdict = OUT_OF_STEP if proven else MAYBE
             return Finding(f"{verdict} in {name}: {repair} with {jury.name(sheet)}", REMEDY, proven)
@@ -108,7 +110,7 @@ def _part(sheet: Sheet, jury: Jury, reference: Array, mixups: Mixups) -> Finding
         if (
             elsewhere < 0.3
             or z_gap(*terms) < (SIGNIFICANT + 1) * sheet.sample.clumping**0.5
-            or _is_ordered(reference[where])
+            or (not by_fold and _is_ordered(reference[where]))
         ):
             continue
         witnesses = jury.witnesses(sheet)
@@ -126,6 +128,14 @@ def _part(sheet: Sheet, jury: Jury, reference: Array, mixups: Mixups) -> Finding
         )
         return Finding(message, REMEDY, proven)
     return None
+
+
+def _within_folds(sheet: Sheet, where: Array, mixups: Mixups) -> list[tuple[str, Array]]:
+    """Where the list is sorted by class, any poor fold would be "repaired" by its neighbours from other folds."""
+    folds = sheet.sample.folds
+    assert folds is not None
+    suspect = np.unique(folds[sheet.sample.rows[where]])
+    return [(how, rows) for how, rows in mixups if np.isin(folds[rows[where]], suspect).mean() >= 0.9]
 
 
 def _local(values: Array, reference: Array, where: Array) -> float:

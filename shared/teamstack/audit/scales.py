@@ -100,6 +100,9 @@ class _Comparison:
         self.plain_departure = self._bands[0].departure(self._histogram)
         self.saturation = min(band.saturation(self._histogram) for band in self._bands)
         self.drift = min(band.drift(self._histogram) for band in self._bands)
+        # How many values would lie far above the file's largest, were it like the labelled one.
+        highs = np.count_nonzero(scored.given() > 2 * sheet.given().max())
+        self.lacking_highs = highs * min(1, sheet.size / scored.size) / sheet.sample.clumping**2
         labels = float(class_shares(scored).sum())
         self._events = min(scored.size, sheet.size) * min(1, labels, len(truth[0]) - labels)
         self.tolerance = _TOLERANCE + 6 * sheet.sample.clumping / np.sqrt(self._events + 1)
@@ -147,7 +150,28 @@ def check_scales(team: list[Dossier], kind: str, mixes: Mixes, task: Task) -> No
     ]
     for ours in comparisons:
         peers = [other for other in comparisons if other is not ours]
-        ours.sheet.condemn(_other_kind(ours, len(peers)) or _judge(ours, peers))
+        if not _is_fold_average(ours):
+            ours.sheet.condemn(_other_kind(ours, len(peers)) or _judge(ours, peers) or _low_ceiling(ours, peers))
+
+
+def _is_fold_average(ours: _Comparison) -> bool:
+    """The folds' 0/1 decisions or ranks are neither once they are averaged, and nothing has gone wrong."""
+    form, folds = _form(ours.scored), ours.scored.sample.folds
+    if form == "ranks":
+        return bool(np.abs(ours.sheet.means - 0.5).max() < 0.05)
+    if form != "0/1 decisions" or folds is None:
+        return False
+    votes = ours.sheet.given() * (folds.max() + 1)
+    return bool(np.abs(votes - votes.round()).max() < 0.06)
+
+
+def _low_ceiling(ours: _Comparison, peers: list[_Comparison]) -> Finding | None:
+    """A file divided once too often. With few classes, its levels alone pass for another class mix."""
+    if ours.lacking_highs < 15 or any(peer.lacking_highs >= 5 for peer in peers):
+        return None
+    tops = [f"{sheet.given().max():.3g}" for sheet in (ours.sheet, ours.scored)]
+    message = f"may be on another scale than {ours.scored.kind}: its largest value is {tops[0]}, against {tops[1]}"
+    return Finding(message, _REMEDY, proven=False)
 
 
 def _other_kind(ours: _Comparison, peers: int) -> Finding | None:

@@ -11,8 +11,8 @@ _MOST_BLOCKS = 16
 _FEWEST_ROWS = 40
 
 
-def unrelated_stretches(sheet: Sheet, reference: Array) -> Iterator[tuple[str, Array]]:
-    """Suspects only, each with a name and a mask over the sampled rows."""
+def unrelated_stretches(sheet: Sheet, reference: Array) -> Iterator[tuple[str, Array, bool]]:
+    """Suspects only, each with a name, a mask over the sampled rows, and whether it is made of folds."""
     sample = sheet.sample
     pairs = (sheet.sketch, reference), (sheet.sketch, sheet.sketch), (reference, reference)
     terms = [row_products(a, b) * sheet.present for a, b in pairs]
@@ -32,8 +32,8 @@ def unrelated_stretches(sheet: Sheet, reference: Array) -> Iterator[tuple[str, A
     if sample.folds is not None:
         folds = sample.folds[sample.rows]
         if (where := unrelated(folds)).any():
-            yield "fold " + listed([str(fold) for fold in np.unique(folds[where])]), where
+            yield "fold " + listed([str(fold) for fold in np.unique(folds[where])]), where, True
     count = int(np.clip(len(sample.rows) // _FEWEST_ROWS, 1, _MOST_BLOCKS))
     if (where := unrelated(np.arange(len(sample.rows)) * count // len(sample.rows))).any():
         first, last = sample.ids[sample.rows[where][[0, -1]]]
-        yield f"about {where.mean():.0%} of the rows, between ids {first} and {last}", where
+        yield f"about {where.mean():.0%} of the rows, between ids {first} and {last}", where, False
