@@ -21,7 +21,7 @@ class Fgvc:
 
 def read_fgvc(path: Path) -> Fgvc:
     try:
-        content = json.loads(read_text(path, MOST_BYTES))
+        content = json.loads(read_text(path, MOST_BYTES), parse_float=lambda number: number.removesuffix(".0"))
     except json.JSONDecodeError as error:
         raise DataError(Problem(path, f"this is not JSON: {error.msg}", "Download it again.", error.lineno)) from None
     except (RecursionError, ValueError):

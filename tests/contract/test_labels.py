@@ -52,6 +52,8 @@ def test_class_names_stay_as_written(contest):
     assert contest("id,c\na,no\nb,010\n", "multiclass", "classes: [no, 010, null]").classes == ("no", "010", "null")
     assert contest("id,c\na,10.0\nb,9.0\n", "multiclass").classes == ("9", "10")
     assert contest("id,c\na,1.0\nb,1.5\n", "multiclass").classes == ("1.0", "1.5")
+    floats = json.dumps({"annotations": [{"image_id": 1.0, "label_id": 2.0}]})
+    assert contest(floats, "multiclass", name="labels.json").classes == ("2",)
     assert contest("id,sick\na,1\nb,0\n").classes == ("sick",)
 
 
