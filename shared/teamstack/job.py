@@ -17,6 +17,9 @@ from teamstack.progress import say
 from teamstack.settings import parse_yaml, read_yaml
 from teamstack.writer import PredictionWriter
 
+# These say where and how a run goes on, not what it learns, so changing them keeps its progress.
+_NOT_RECIPE = ("device", "checkpoint_seconds", "workers")
+
 
 @dataclass
 class Job:
@@ -139,7 +142,8 @@ def recipe_key(model_file: Path, settings: dict[str, Any]) -> str:
             code.append(ast.unparse(ast.parse(path.read_bytes())))
         except (SyntaxError, ValueError):  # Running it will say so, and better.
             code.append(path.read_bytes().hex())
-    return fingerprint(json.dumps(_ordered(settings), default=str), *code)
+    recipe = {key: value for key, value in settings.items() if key not in _NOT_RECIPE}
+    return fingerprint(json.dumps(_ordered(recipe), default=str), *code)
 
 
 def _ordered(value: Any) -> Any:

@@ -77,7 +77,7 @@ def test_a_changed_recipe_trains_anew_but_only_when_named(workspace, member, cli
     cli("train", "a")
     started()
     (folder / "train.py").write_text(SCRIPT + "# Only a comment.\n")
-    cli("train", "a")
+    cli("train", "a", "--set", "device=cpu")
     (folder / "models/net.yaml").write_text("epochs: 2\n")
     assert "changed since it was trained" in cli("train", "--all").out
     assert started() == []
