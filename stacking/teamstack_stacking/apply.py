@@ -12,8 +12,9 @@ from teamstack.ids import read_ids
 from teamstack.predictions import check_table
 from teamstack.submission import write_submission
 from teamstack.tables import read_table
+from teamstack.validation import input_files
 from teamstack_stacking.record import read_recipe
-from teamstack_stacking.run import RECORD
+from teamstack_stacking.run import RECORD, RUN_FILES
 
 
 class _OtherImages(Competition):
@@ -53,6 +54,10 @@ def apply_run(competition: Competition, run: Path, folder: Path, out: Path) -> i
     ]
     if problems:
         raise DataError(*problems)
+
+    kept = [*input_files(competition), *(run / name for name in RUN_FILES), *(path for (path,) in found.values())]
+    if out.resolve() in {path.resolve() for path in kept}:
+        raise UsageError(f"{shown(out)} belongs to the workspace, the run or the predictions. Give --out another file.")
 
     first = read_table(found[recipe.models[0]][0])
     ids = read_ids(first, first.id_column("id", competition.train.id_header, competition.sample.id_header))

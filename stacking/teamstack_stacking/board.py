@@ -18,7 +18,7 @@ from teamstack.validation import model_folders
 from teamstack_stacking.ensemble import training_mix
 from teamstack_stacking.numerics import in_parallel
 from teamstack_stacking.pooling import average
-from teamstack_stacking.stack import Split, judge_for
+from teamstack_stacking.stack import Split, judge_for, scored_split
 from teamstack_stacking.worth import PlainMean, rows_present
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def make_board(competition: Competition, team: Team) -> Board:
     finished = [model for model in team.models if model.folder not in faulty]
     pending = [model for model in team.pending if model.folder not in faulty]
     splits: list[Split] = ["train", "holdout"]
-    if competition.choices.score_on == "holdout" or not all(model.oof for model in finished):
+    if scored_split(competition, finished) == "holdout":
         splits.reverse()  # That is where everyone meets.
     tables = [table for split in splits if (table := _table(competition, split, finished, pending))]
 

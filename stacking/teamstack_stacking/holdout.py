@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from teamstack_stacking import greedy, priors
-from teamstack_stacking.calibration import Calibration
+from teamstack_stacking.calibration import MIN_SLOPE, Calibration
+from teamstack_stacking.cells import sample_cells
 from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Ensemble, Fitted, target_prior, training_mix
-from teamstack_stacking.numerics import in_parallel
+from teamstack_stacking.logistic import fit_corrections
+from teamstack_stacking.numerics import in_parallel, logit
 from teamstack_stacking.pooling import Pool, average, temper
 from teamstack_stacking.result import GreedyStep
 from teamstack_stacking.scoring import Judge, standard_errors_ahead
@@ -25,10 +27,12 @@ if TYPE_CHECKING:
     from teamstack.tasks import Task
 
 OOF_STACK = "out-of-fold stack"
-# Standard errors by which a selection must lead the plain mean.
+# Standard errors by which a selection must lead the plain mean in the objective, and may not trail it in the metric.
 MIN_LEAD = 1.0
 # The inverse temperatures tried for each model, as powers of two.
 LOG_SHARPNESS = np.linspace(-1.5, 1.5, 7)
+# Enough cells for one weight a model.
+WEIGHT_CELLS = 50_000
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,6 @@ class _Fit:
     ensembles: dict[str, HoldoutEnsemble]
     moves: list[greedy.Move]
     predicted: dict[str, np.ndarray]  # for the folds left out
-    merits: dict[str, np.ndarray]  # for all rows; zero for those that it was fitted on
 
 
 def fit_holdout_ensemble(
@@ -90,29 +93,29 @@ def fit_holdout_ensemble(
         sharpness = _best_sharpness(losses[..., ~held_out].sum(axis=2))
         seen, unseen = [values[~held_out] for values in filled], [values[held_out] for values in arrays]
         ensembles, moves = _ensembles(candidates, seen, sharpness, judge.on(~held_out), task)
-        predicted = {name: ensemble.combine(unseen, task) for name, ensemble in ensembles.items()}
-        merits = {name: np.zeros(len(mean)) for name in ensembles}
-        for name, values in predicted.items():
-            merits[name][held_out] = _merit(values, judge.on(held_out), task)
-        return _Fit(ensembles, moves, predicted, merits)
+        return _Fit(ensembles, moves, {name: ensemble.combine(unseen, task) for name, ensemble in ensembles.items()})
 
     # A fold's method is chosen by fits that leave out both it and the fold that scores them.
     subsets = [(), *combinations(folds, 1), *combinations(folds, 2)]
     fits = dict(zip(subsets, in_parallel(fit_without, subsets, "Selecting models"), strict=True))
     ensembles, moves = fits[()].ensembles, fits[()].moves
 
-    def choose_without(*left_out: int) -> tuple[str, str]:
-        inner = [fits[tuple(sorted((*left_out, fold)))] for fold in folds if fold not in left_out]
-        merits = {name: np.sum([fit.merits[name] for fit in inner], axis=0) for name in ensembles}
-        return _choose(merits, judge, ~np.isin(judge.folds, left_out))
+    def cross_fit_without(*left_out: int) -> dict[str, np.ndarray]:
+        """Each method's predictions for the other folds, each by a fit that saw neither it nor `left_out`."""
+        kept = judge.folds[~np.isin(judge.folds, left_out)]
+        predicted = {name: np.empty((len(kept), mean.shape[1]), np.float32) for name in ensembles}
+        for fold in np.unique(kept).tolist():
+            unseen = tuple(sorted((*left_out, fold)))
+            own = judge.folds[np.isin(judge.folds, unseen)] == fold
+            for name, values in fits[unseen].predicted.items():
+                predicted[name][kept == fold] = values[own]
+        return predicted
 
-    probabilities, cross_fitted = np.empty_like(mean), {name: np.empty_like(mean) for name in ensembles}
+    probabilities, cross_fitted = np.empty_like(mean), cross_fit_without()
     for fold in folds:
-        predicted = fits[(fold,)].predicted
-        probabilities[judge.folds == fold] = predicted[choose_without(fold)[0]]
-        for name, values in predicted.items():
-            cross_fitted[name][judge.folds == fold] = values
-    method, verdict = choose_without()
+        chosen, _ = _choose(cross_fit_without(fold), judge.on(judge.folds != fold), task)
+        probabilities[judge.folds == fold] = fits[(fold,)].predicted[chosen]
+    method, verdict = _choose(cross_fitted, judge, task)
     weights = ensembles[method].pool.weights
 
     stages = {} if prior is None else {"class mix corrected": judge.plain_contributions(mean)}
@@ -145,6 +148,7 @@ def _ensembles(
         "greedy with temperatures": Pool(greedy.select(tempered_outcomes)[0], sharpness),
         "bagged greedy": Pool(bagged, sharpness),
         "geometric mean": Pool(bagged, sharpness, geometric=True),
+        "fitted geometric mean": Pool(_fitted_weights(tempered, judge.targets), sharpness, geometric=True),
     }
     ensembles = {}
     for name, pool in pools.items():
@@ -154,6 +158,27 @@ def _ensembles(
             pooled = average(tempered, candidates.fallback, pool.weights)
         ensembles[name] = HoldoutEnsemble(candidates, pool, Calibration.fit(pooled, judge.targets, per_class=False))
     return ensembles, moves
+
+
+def _fitted_weights(arrays: list[np.ndarray], targets: np.ndarray) -> np.ndarray:
+    """A weight for each model's logits, as far from equal as the evidence supports.
+
+    Greedy selection can offer a second model only half of the weight, so among a few unequal
+    models it keeps the best alone, where a small share for the others would do better.
+    """
+    rows, classes = sample_cells(np.mean(arrays, axis=0), WEIGHT_CELLS)
+    logits = logit(np.stack([values[rows, classes] for values in arrays]))
+    mean, n_models = logits.mean(axis=0), len(arrays)
+    fitted = fit_corrections(
+        np.vstack([np.ones_like(mean), mean, logits - mean]).T,
+        targets[rows, classes],
+        mean,
+        groups=np.repeat([0, 1, 2], [1, 1, n_models]),
+        scales=[0.5, 0.3, 0.5 / n_models],
+    )[0]
+    # The departures sum to zero, so some weight is always left.
+    weights = np.maximum(max(1 + fitted[1], MIN_SLOPE) / n_models + fitted[2:] - fitted[2:].mean(), 0)
+    return weights / weights.sum()
 
 
 def _losses_by_sharpness(probabilities: np.ndarray, judge: Judge, task: Task) -> np.ndarray:
@@ -179,13 +204,20 @@ def _merit(probabilities: np.ndarray, judge: Judge, task: Task) -> np.ndarray:
     return merit if judge.weights is None else merit * judge.weights
 
 
-def _choose(merits: dict[str, np.ndarray], judge: Judge, rows: np.ndarray) -> tuple[str, str]:
-    best = max((name for name in merits if name != PLAIN_MEAN), key=lambda name: merits[name][rows].sum())
-    lead = standard_errors_ahead((merits[best] - merits[PLAIN_MEAN])[rows], judge.units[rows])
-    finding = f"the best selection ({best}) leads the plain mean by {max(lead, 0):.1f} standard errors"
-    if lead < MIN_LEAD:
-        return (
-            PLAIN_MEAN,
-            f"Fell back to the plain mean, calibrated: on rows it did not see, {finding}, and needs {MIN_LEAD}.",
-        )
-    return best, f"On rows it did not see, {finding}."
+def _choose(predicted: dict[str, np.ndarray], judge: Judge, task: Task) -> tuple[str, str]:
+    """The method with the best objective that the metric itself does not speak against, and why."""
+    merits = {name: _merit(values, judge, task) for name, values in predicted.items()}
+    mean_merit, mean_score = merits.pop(PLAIN_MEAN), judge.plain_contributions(predicted[PLAIN_MEAN])
+    reasons = []
+    for name in sorted(merits, key=lambda name: -merits[name].sum()):
+        lead = standard_errors_ahead(merits[name] - mean_merit, judge.units)
+        finding = f"the selection ({name}) leads the plain mean by {max(lead, 0):.1f} standard errors"
+        if lead < MIN_LEAD:
+            reasons.append(f"{finding}, and needs {MIN_LEAD}")
+            break
+        # The objective is mostly log loss, which better confidence can win while the answers get worse.
+        gains = judge.sign * (judge.plain_contributions(predicted[name]) - mean_score)
+        if standard_errors_ahead(-gains, judge.units) < MIN_LEAD:
+            return name, f"On rows it did not see, {finding}."
+        reasons.append(f"{finding} in the greedy objective, but trails it in {judge.metric.name}")
+    return PLAIN_MEAN, f"Fell back to the plain mean: on rows it did not see, {reasons[0]}."

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from teamstack.competition import Competition
 
 SUBMISSION, REPORT, RECORD, SUMMARY = "submission.csv", "report.html", "ensemble.record", "summary.json"
-# The summary goes last, so a folder that has one is complete.
-RUN_FILES = (SUBMISSION, REPORT, RECORD, SUMMARY)
+# The record goes first and marks the folder as a run's. The summary goes last, so a folder that has one is complete.
+RUN_FILES = (RECORD, SUBMISSION, REPORT, SUMMARY)
 
 Thumbnail = Callable[[Path], bytes | None]
 
@@ -40,8 +40,8 @@ def run_stack(
     competition: Competition, out: Path | None = None, thumbnail: Thumbnail | None = None, fresh: bool = False
 ) -> tuple[Path, dict[str, Any]]:
     """Write a run to `out`, by default a new folder under submissions/. Returns the folder and the summary."""
-    if out is not None and out.exists() and not out.is_dir():
-        raise UsageError(f"{shown(out)} is a file. Give --out a folder.")
+    if out is not None:
+        _check_out(out)
     last = competition.cache_dir / "stack"
     with locked(last):
         files = input_files(competition) + _estimator_files(competition)
@@ -66,6 +66,15 @@ def run_stack(
             with atomic_path(out / name) as temporary:
                 shutil.copyfile(last / name, temporary)
         return out, json.loads((last / SUMMARY).read_text("utf-8"))
+
+
+def _check_out(out: Path) -> None:
+    """A run may replace an earlier run, and nothing else."""
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{shown(out)} is a file. Give --out a folder.")
+    taken = [name for name in RUN_FILES if (out / name).exists()]
+    if taken and RECORD not in taken:
+        raise UsageError(f"{shown(out / taken[0])} is not part of a run, and would be lost. Give --out another folder.")
 
 
 def _compute(
@@ -122,8 +131,12 @@ def _estimator_files(competition: Competition) -> list[Path]:
         place = entry.estimator.partition(":")[0]
         if place.endswith(".py"):
             files.add(competition.root / place)
-        elif (package := place.partition(".")[0]) and (spec := util.find_spec(package)) and spec.origin:
-            files.add(Path(spec.origin))
+        elif (package := place.partition(".")[0]) and (spec := util.find_spec(package)):
+            files.update([Path(spec.origin)] if spec.origin else [])
+            # Any file of a team's own package may hold the model. An installed library is too large to read.
+            for folder in map(Path, spec.submodule_search_locations or []):
+                if folder.parent.name not in ("site-packages", "dist-packages"):
+                    files.update(folder.rglob("*.py"))
     return sorted(path for path in files if path.is_file())
 
 

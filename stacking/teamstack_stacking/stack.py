@@ -12,7 +12,7 @@ from teamstack.choices import CHOICES_FILE
 from teamstack.errors import DataError, Problem, count, some
 from teamstack.folds import make_folds
 from teamstack_stacking import priors
-from teamstack_stacking.decisions.choice import choose_rule
+from teamstack_stacking.decisions.choice import Decision, choose_rule
 from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Ensemble, Fitted, PlainMean, target_prior, training_mix
 from teamstack_stacking.holdout import OOF_STACK, fit_holdout_ensemble
 from teamstack_stacking.numerics import in_parallel
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from teamstack_stacking.decisions.rules import Rule
 
 HOLDOUT_FOLDS = 5
+# The score cannot show the cost of images that a model lacks only in the test set; past this share, that is said.
+MOST_GAP = 0.05
 Split = Literal["train", "holdout"]
 
 
@@ -54,8 +56,8 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
     mean_probabilities = mean.predict(scored, task)
     decision = choose_rule(competition, fitted.probabilities, mean_probabilities, judge, per_class=split == "train")
     ensemble, method, weights, verdict = fitted.ensemble, fitted.method, fitted.weights, fitted.verdict
-    if method == PLAIN_MEAN and target_prior(competition) is not None:
-        verdict += " The class mix is still corrected, which the plain mean's own score is not."
+    if method == PLAIN_MEAN:
+        verdict += _still_done(competition, decision)
     if decision.mean_wins:
         ensemble, method = mean, PLAIN_MEAN
         weights = {PLAIN_MEAN: 1.0} if split == "train" else dict.fromkeys(scored, 1 / len(scored))
@@ -105,14 +107,32 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
         holdout_score=holdout_score,
         pending={model.name: f"{len(model.folds_done)} of {competition.n_folds} folds" for model in team.pending},
         left_out=left_out,
-        notes=_notes(competition, team, models, fitted),
+        notes=_notes(competition, team, models, split, fitted),
     )
     return result, Recipe(list(competition.classes), task.name, metric.name, list(test), ensemble, decision.rule)
 
 
+def _still_done(competition: Competition, decision: Decision) -> str:
+    """Why a submission that fell back to the plain mean need not score as the plain mean does."""
+    steps = {
+        "moved to the class mix that is scored": target_prior(competition) is not None,
+        "calibrated": competition.metric.kind != "auc_macro",
+        f"decided by another rule ({decision.name})": decision.name != decision.table[0].name,
+    }
+    done = " and ".join(step for step, taken in steps.items() if taken)
+    return f" That mean is still {done}, which is why its score can differ from the untouched mean's." if done else ""
+
+
+def scored_split(competition: Competition, models: list[Model]) -> Split:
+    """The rows that the most models predicted, so that one newcomer does not push the rest of the team out."""
+    with_oof, with_holdout = len(_arrays(models, "oof")), len(_arrays(models, "holdout"))
+    on_train = with_oof == len(models) or with_oof > with_holdout
+    return competition.choices.score_on or ("train" if on_train else "holdout")
+
+
 def _enrol(competition: Competition, team: Team) -> tuple[Split, list[Model], dict[str, str]]:
     """The rows to score on, the models that predicted them, and why any other is left out."""
-    split = competition.choices.score_on or ("train" if all(model.oof for model in team.models) else "holdout")
+    split = scored_split(competition, team.models)
     kind = "oof" if split == "train" else "holdout"
     models = [model for model in team.models if getattr(model, kind)]
     if not team.models:
@@ -120,7 +140,7 @@ def _enrol(competition: Competition, team: Team) -> tuple[Split, list[Model], di
         raise DataError(f"no model is finished yet.{waiting} Add one with `teamstack train` or `teamstack import`.")
     if not models:
         raise DataError(Problem(CHOICES_FILE, f"`score_on` is {split}, and no model has a {kind} file", "Take it out."))
-    reason = f"it has no {kind} file, and the run is scored on those; add one, or see `score_on` in {CHOICES_FILE}"
+    reason = f"it has no {kind} file, so it cannot be compared with the others; add one"
     left_out = dict.fromkeys(team.left_out, f"named under `leave_out` in {CHOICES_FILE}")
     return split, models, left_out | {model.name: reason for model in team.models if not getattr(model, kind)}
 
@@ -191,14 +211,28 @@ def _single_models(scored: ByModel, fallback: np.ndarray, judge: Judge) -> tuple
     return dict(zip(scored, scores, strict=True)), list(scored)[picks[ALL_ROWS]], measure(picked)[1]
 
 
-def _notes(competition: Competition, team: Team, models: list[Model], fitted: Fitted) -> list[str]:
+def _share_lacking(model: Model, kind: str) -> float:
+    return float(getattr(model, kind).missing.mean())
+
+
+def _notes(competition: Competition, team: Team, models: list[Model], split: Split, fitted: Fitted) -> list[str]:
+    kind, other = ("oof", "holdout") if split == "train" else ("holdout", "train")
     notes = [f"Warning: {warning}".replace(f"{competition.root}{os.sep}", "") for warning in team.warnings]
     test = _arrays(models, "test")
     lacking = np.logical_and.reduce([np.isnan(values[:, 0]) for values in test.values()]).sum()
     if lacking:
         notes.append(f"No model had {count(int(lacking), 'test image')}; they are answered from the class frequencies.")
+    if len(models) < len(team.models):
+        notes.append(
+            f"Using {len(models)} of {len(team.models)} models: those with {kind} files. Models can be blended only on"
+            f" rows that all of them predicted. `score_on: {other}` in {CHOICES_FILE} scores on the other rows."
+        )
     if OOF_STACK in fitted.weights:
-        notes.append(f"The models with out-of-fold files also enter the selection together, as the {OOF_STACK}.")
+        stacked = some(list(_arrays(models, "oof")), 4)
+        notes.append(f"One more candidate in the selection is the {OOF_STACK} of {stacked}.")
+    gaps = [model.name for model in models if _share_lacking(model, "test") > _share_lacking(model, kind) + MOST_GAP]
+    if gaps:
+        notes.append(f"The score may be too high: more test images than scored ones are missing from {some(gaps, 4)}.")
     if competition.choices.second_level and not _arrays(models, "oof"):
         notes.append(f"`second_level` in {CHOICES_FILE} was not used: it needs models with out-of-fold files.")
     if competition.test_prior is not None:

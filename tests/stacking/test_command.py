@@ -148,3 +148,38 @@ def test_a_record_of_format_1_still_gives_its_answers(team, cli, tmp_path, monke
 
     monkeypatch.setattr(record, "FORMAT_VERSION", 0)
     assert "newer teamstack" in cli("apply", kept, kept, "--out", "answers.csv").err
+
+
+def test_one_newcomer_with_a_holdout_alone_does_not_push_out_a_team_without_one(team, cli, tmp_path):
+    team("multiclass", "accuracy", holdout=100, holdout_only=1)
+    for file in tmp_path.glob("members/member[01]/predictions/*/holdout.parquet"):
+        file.unlink()
+    summary = json.loads(cli("stack", "--json").out)
+    assert summary["scored_on"] == "train" and list(summary["left_out"]) == ["member2/model002"]
+    assert any("Using 2 of 3 models" in note and "score_on: holdout" in note for note in summary["notes"])
+    assert json.loads(cli("board", "--json").out)[0]["scored_on"] == "train"
+
+
+def test_out_replaces_a_run_and_nothing_else(team, cli, tmp_path):
+    team("multilabel", "f2", rows=60)
+    (tmp_path / "submission.csv").write_text("a teammate's best")
+    assert cli("stack", "--out", ".").status == 2
+    assert (tmp_path / "submission.csv").read_text() == "a teammate's best"
+    assert cli("stack", "--out", "run").status == cli("stack", "--out", "run").status == 0
+
+    gather_test_files(tmp_path)
+    for name in ("labels.csv", "run/submission.csv", "new/member0/model000.parquet"):
+        before = (tmp_path / name).read_bytes()
+        assert cli("apply", "run", "new", "--out", name).status == 2 and (tmp_path / name).read_bytes() == before
+
+
+def test_an_edit_inside_the_package_of_a_teams_own_model_is_noticed(team, cli, tmp_path, monkeypatch):
+    team("multilabel", "f2", rows=60)
+    (module := tmp_path / "our_stackers/sharp.py").parent.mkdir()
+    module.write_text(SHARPER)
+    module.with_name("__init__.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "stacking.yaml").write_text("second_level: [{estimator: our_stackers.sharp.Sharper}]")
+    assert cli("stack").status == 0 and "Nothing has changed" in cli("stack").err
+    module.write_text(SHARPER.replace("1.2", "2.0"))
+    assert "Nothing has changed" not in cli("stack").err

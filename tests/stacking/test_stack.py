@@ -1,14 +1,16 @@
 """Whole stacks on simulated teams: every metric, awkward teams, and honesty."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from simulated_team import Style, random_targets
 from teamstack.submission import score_submission, write_submission
 from teamstack.validation import check_team
-from teamstack_stacking.holdout import OOF_STACK, fit_holdout_ensemble
+from teamstack_stacking.holdout import OOF_STACK, _choose, fit_holdout_ensemble
 from teamstack_stacking.record import read_recipe, write_recipe
 from teamstack_stacking.stack import judge_for, stack_team
 
@@ -199,3 +201,51 @@ def test_a_holdout_folds_labels_never_reach_its_own_predictions(team):
     )
     np.testing.assert_array_equal(honest[judge.folds == 0], misled[judge.folds == 0])
     assert np.abs(honest - misled)[judge.folds != 0].mean() > 0.01
+
+
+def own_views(models, targets, noises):
+    """Calibrated models that each see the truth through noise of their own."""
+    random = np.random.default_rng(0)
+    for model, noise in zip(models.values(), noises, strict=True):
+        for kind in model:
+            logits = (targets[kind] + noise * random.normal(size=targets[kind].shape)) / noise**2
+            model[kind] = softmax(logits, axis=1).astype(np.float32)
+
+
+def test_a_weaker_model_gets_a_small_share_on_a_small_holdout(team):
+    even = {kind: np.tile(np.eye(20, dtype=np.uint8), (size, 1)) for kind, size in (("holdout", 15), ("test", 200))}
+    edit = partial(own_views, noises=[0.33, 0.6])
+    competition, targets = team("multiclass", "accuracy", 100, 20, 2, 300, 2, edit=edit, targets=even)
+    result, _ = stack(competition)
+    better = competition.task.decide(result.models[0].test)
+    assert 0.1 < result.weights["member1/model001"] <= 0.6 and unseen_gain(competition, result, targets) > 0.02
+    assert competition.metric(targets["test"], result.test_answers) > competition.metric(targets["test"], better) + 0.02
+
+
+def test_a_selection_that_wins_on_confidence_and_loses_on_the_metric_is_not_submitted(team):
+    competition, _ = team("multiclass", "accuracy", classes=2, models=0, holdout=1000)
+    judge = judge_for(competition, "holdout")
+    timid, bold = (np.where(judge.targets, p, 1 - p).astype(np.float32) for p in (0.55, 0.95))
+    bold[:20] = 1 - bold[:20]
+    method, verdict = _choose({"plain mean": timid, "greedy": bold}, judge, competition.task)
+    assert method == "plain mean" and "trails it in accuracy" in verdict
+    by_loss = replace(judge, metric=replace(judge.metric, name="logloss"))
+    assert _choose({"plain mean": timid, "greedy": bold}, by_loss, competition.task)[0] == "greedy"
+
+
+def test_a_gain_beside_a_fall_back_is_explained(team):
+    style = Style(separation=1.5, noise=(1e-4, 1e-4), bias=0, folds=1)
+    competition, _ = team("multiclass", "accuracy", 300, 5, 1, 1500, 1, style, test_prior="uniform")
+    result, _ = stack(competition)
+    assert result.fell_back and result.versus_mean.low > 0 and "moved to the class mix" in result.verdict
+
+
+def test_images_that_are_missing_only_from_the_test_set_are_said_to_flatter_the_score(team):
+    def lose_images(models, _):
+        models["member0/model000"]["test"][::2] = np.nan
+        for values in models["member1/model001"].values():
+            values[::2] = np.nan
+
+    result, _ = stack(team("multiclass", "accuracy", edit=lose_images)[0])
+    (note,) = (note for note in result.notes if "too high" in note)
+    assert "member0/model000" in note and "member1" not in note
