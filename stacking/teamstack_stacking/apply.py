@@ -33,6 +33,8 @@ def apply_run(competition: Competition, run: Path, folder: Path, out: Path) -> i
     """Write answers for the images in `folder`, which holds MEMBER/MODEL.csv or .parquet. Returns how many."""
     if not (run / RECORD).exists():
         raise UsageError(f"there is no {RECORD} in {shown(run)}. Name a folder that `teamstack stack` wrote.")
+    if out.is_dir():
+        raise UsageError(f"{shown(out)} is a folder. Give --out a file.")
     recipe = read_recipe(run / RECORD, competition)
     now = list(competition.classes), competition.task.name, competition.metric.name
     if (recipe.classes, recipe.task, recipe.metric) != now:

@@ -93,7 +93,7 @@ def _compute(
     from teamstack_stacking.report import write_report
     from teamstack_stacking.stack import stack_team
 
-    say(f"Stacking {len(team.models)} of {len(team.models) + len(team.pending) + len(team.left_out)} models")
+    say("Stacking the finished models")
     result, recipe = stack_team(competition, team)
     result = replace(result, inputs=inputs, versions=versions)
     write_submission(competition, result.test_answers, folder / SUBMISSION)

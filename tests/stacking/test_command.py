@@ -168,6 +168,7 @@ def test_out_replaces_a_run_and_nothing_else(team, cli, tmp_path):
     assert cli("stack", "--out", "run").status == cli("stack", "--out", "run").status == 0
 
     gather_test_files(tmp_path)
+    assert "is a folder" in cli("apply", "run", "new", "--out", "new").err
     for name in ("labels.csv", "run/submission.csv", "new/member0/model000.parquet"):
         before = (tmp_path / name).read_bytes()
         assert cli("apply", "run", "new", "--out", name).status == 2 and (tmp_path / name).read_bytes() == before
