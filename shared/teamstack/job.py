@@ -139,11 +139,20 @@ def recipe_key(model_file: Path, settings: dict[str, Any]) -> str:
     code = []
     for path in sorted(model_file.absolute().parent.parent.glob("*.py")):
         try:
-            code.append(ast.unparse(ast.parse(path.read_bytes())))
+            code.append(ascii(_syntax(ast.parse(path.read_bytes()))))
         except (SyntaxError, ValueError):  # Running it will say so, and better.
             code.append(path.read_bytes().hex())
     recipe = {key: value for key, value in settings.items() if key not in _NOT_RECIPE}
     return fingerprint(json.dumps(_ordered(recipe), default=str), *code)
+
+
+def _syntax(node: Any) -> Any:
+    """The tree less its empty fields. `ast.dump` and `ast.unparse` both differ between versions of Python."""
+    if isinstance(node, ast.AST):
+        return type(node).__name__, {
+            name: _syntax(value) for name, value in ast.iter_fields(node) if value not in (None, [])
+        }
+    return [_syntax(item) for item in node] if isinstance(node, list) else node
 
 
 def _ordered(value: Any) -> Any:
