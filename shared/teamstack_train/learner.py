@@ -113,7 +113,8 @@ class Learner:
         self.network.load_state_dict(sections["network"])
         if self.average:
             self.average.network.load_state_dict(sections["average"])
-        self._scaler.load_state_dict(numbers["scaler"])
+        if numbers["scaler"]:  # Empty where the run began on a device that needs no loss scaling.
+            self._scaler.load_state_dict(numbers["scaler"])
         parameters = [p for group in self.optimiser.param_groups for p in group["params"]]
         state: dict[int, dict[str, Any]] = {}
         for key, value in {**sections.get("optimiser", {}), **numbers["optimiser"]}.items():

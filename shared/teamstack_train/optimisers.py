@@ -10,9 +10,15 @@ OptimiserBuilder = Callable[[list[nn.Parameter]], torch.optim.Optimizer]
 
 
 def sgd(momentum: float = 0.9, weight_decay: float = 1e-4) -> OptimiserBuilder:
-    return lambda parameters: torch.optim.SGD(
-        _groups(parameters, weight_decay), momentum=momentum, nesterov=momentum > 0, fused=True
-    )
+    def build(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+        groups = _groups(parameters, weight_decay)
+        optimiser = torch.optim.SGD(groups, momentum=momentum, nesterov=momentum > 0, fused=True)
+        # Torch's own buffers hold garbage until the first step, which float16 skips if it overflows.
+        for parameter in parameters if momentum else []:
+            optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return optimiser
+
+    return build
 
 
 def adam(weight_decay: float = 0.0) -> OptimiserBuilder:

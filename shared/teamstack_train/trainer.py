@@ -85,7 +85,8 @@ class Trainer:
         steps = self.laps[-1].steps.stop
         self.learner = Learner(recipe, settings, self.examples, self.runtime, steps)
         self.feed = Feed(self.examples.images, self.runtime.device, keep=True)
-        self.best = Best(max(recipe.snapshots, any(stage.from_best for stage in recipe.stages)))
+        self.best = Best(recipe.snapshots)
+        self.restart = Best(int(any(stage.from_best for stage in recipe.stages)))
         self.row_losses = np.full(len(self.examples), np.nan, np.float32)
         self.curves: list[dict[str, Any]] = []
 
@@ -103,8 +104,8 @@ class Trainer:
     def steps(self, lap: Lap, order: Any, rng: np.random.Generator) -> Iterator[Tensor]:
         """Takes the lap's steps on the examples at ``order``, yielding each batch's losses."""
         if lap.opens_stage:
-            if lap.stage.from_best and self.best.states:
-                self.learner.network.load_state_dict(self.best.states[0])
+            if lap.stage.from_best and self.restart.states:
+                self.learner.network.load_state_dict(self.restart.states[0])
             self.learner.begin(lap.stage)
         release(self.learner.network, lap.stage.train)
         earlier = [
@@ -133,10 +134,17 @@ class Trainer:
             raise DataError(f"{title}: the loss is no longer finite. Lower `rate`.")
         measured |= {name: self._loss_on(examples) for name, examples in self.watched.items()}
         if "choice_loss" in measured:
-            self.best.offer(measured["choice_loss"], self.learner.result)
+            self.restart.offer(measured["choice_loss"], self.learner.result)
+            if self.recipe.snapshots and self._trains_the_last_stages_layers(lap):
+                self.best.offer(measured["choice_loss"], self.learner.result)
         row = {"epoch": epoch, "stage": lap.stage.name, "rate": float(np.mean(self.rates)), **measured}
         self.curves.append({**row, "seconds": round(time.monotonic() - started, 2)})
         say(f"{title}: " + ", ".join(f"{k.replace('_', ' ')} {v:.4f}" for k, v in measured.items()))
+
+    def _trains_the_last_stages_layers(self, lap: Lap) -> bool:
+        """Only such laps give snapshots: in a short run a head-only one would be among the best few."""
+        last, this = ({*release(self.learner.network, one.stage.train)} for one in (self.laps[-1], lap))
+        return this == last
 
     @torch.no_grad()
     def _loss_on(self, examples: Examples) -> float:
@@ -148,7 +156,7 @@ class Trainer:
 
     def _finish(self) -> Trained:
         network = self.learner.result
-        states = self.best.states[: self.recipe.snapshots]
+        states = self.best.states
         if states:
             network.load_state_dict(mean_state(states))
         if len(states) > 1:
@@ -183,15 +191,19 @@ class Trainer:
 
     def _save(self, path: Path) -> None:
         sections, numbers = self.learner.state()
-        sections |= {f"best{place}": state for place, state in enumerate(self.best.states)}
+        for name, kept in {"best": self.best, "restart": self.restart}.items():
+            sections |= {f"{name}{place}": state for place, state in enumerate(kept.states)}
+            numbers[name] = kept.losses
         sections["rows"] = {"losses": torch.from_numpy(self.row_losses)}
-        storage.save(path, sections, {**numbers, "curves": self.curves, "best": self.best.losses})
+        storage.save(path, sections, {**numbers, "curves": self.curves})
 
     def _resume(self, path: Path) -> None:
         sections, header = storage.load(path)
         self.curves = header["curves"]
         self.learner.restore(self.laps[len(self.curves) - 1].stage, sections, header)
-        self.best.losses = header["best"]
-        self.best.states = [sections[f"best{place}"] for place in range(len(self.best.losses))]
+        # Early checkpoints hold one list for both purposes.
+        for name, kept in (("best", self.best), ("restart" if "restart" in header else "best", self.restart)):
+            kept.losses = header[name][: kept.keep]
+            kept.states = [sections[f"{name}{place}"] for place in range(len(kept.losses))]
         self.row_losses = sections["rows"]["losses"].numpy().copy()
         say(f"{self.label} resumes after epoch {self.curves[-1]['epoch']:.3g}".strip())

@@ -227,3 +227,48 @@ def test_fused_optimisers_on_channels_last_weights_equal_the_plain_ones(fused, p
     recipe = Recipe([Stage("all", 1, constant(0.01))])
     networks = [Trainer(replace(recipe, optimiser=each), tiny(), examples()).fit().network for each in (fused, plain)]
     torch.testing.assert_close(*(network.state_dict() for network in networks), atol=1e-4, rtol=1e-3)
+
+
+def test_sgd_has_no_momentum_after_a_first_step_that_overflowed(monkeypatch):
+    monkeypatch.setattr(torch, "empty_like", lambda like: torch.full_like(like, 1e9))
+    weight = nn.Parameter(torch.zeros(4))
+    optimiser, scaler = sgd()([weight]), torch.GradScaler("cpu")
+    for gradient in (float("inf"), 1):
+        optimiser.zero_grad()
+        scaler.scale(weight.sum() * gradient).backward()
+        scaler.step(optimiser)
+        scaler.update()
+    torch.testing.assert_close(weight.detach(), torch.full((4,), -1.9 * optimiser.defaults["lr"]))
+
+
+@pytest.mark.parametrize("optimiser", [sgd(), adam()])
+@pytest.mark.parametrize(("first", "then"), [("float32", "float16"), ("float16", "bfloat16"), ("bfloat16", "float32")])
+def test_a_run_resumes_at_another_precision(first, then, optimiser, tiny, examples, stop_at, tmp_path):
+    recipe, data = replace(SIMPLE, optimiser=optimiser), examples()
+    expected = Trainer(recipe, tiny(), data).fit().curves[-1]["train_loss"]
+    taken = stop_at(9)
+    with pytest.raises(KeyboardInterrupt):
+        Trainer(recipe, tiny(precision=first, checkpoint_seconds=0), data, checkpoint=tmp_path / "c").fit()
+    taken.clear()
+    resumed = Trainer(recipe, tiny(precision=then), data, checkpoint=tmp_path / "c").fit()
+    assert (taken[0], resumed.curves[-1]["train_loss"]) == (8, pytest.approx(expected, rel=0.05))
+
+
+def test_snapshots_come_only_from_stages_that_train_what_the_last_does(tiny, examples):
+    stages = [Stage(name, 1, constant(0.01)) for name in ("early", "late")]
+    trainer = Trainer(Recipe([Stage("head", 1, constant(0.01), train=HEAD), *stages], snapshots=3), tiny(), examples())
+    trained = trainer.fit()
+    assert trainer.best.losses == sorted(row["choice_loss"] for row in trained.curves[1:])
+    assert len(trained.predictor.networks) == 2
+
+
+def test_a_checkpoint_with_one_list_of_best_weights_still_restarts_from_them(tiny, examples, stop_at, tmp_path):
+    arguments = replace(EVERYTHING, stages=EVERYTHING.stages[1:]), tiny(checkpoint_seconds=0), examples()
+    expected = Trainer(*arguments).fit()
+    stop_at(9)
+    with pytest.raises(KeyboardInterrupt):
+        Trainer(*arguments, checkpoint=tmp_path / "c").fit()
+    sections, header = storage.load(tmp_path / "c")
+    del sections["restart0"], header["restart"]
+    storage.save(tmp_path / "c", sections, header)
+    assert same_weights(Trainer(*arguments, checkpoint=tmp_path / "c").fit().network, expected.network)
