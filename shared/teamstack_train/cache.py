@@ -2,7 +2,7 @@
 
 A cache is two files: the pixels, one square a row, and an index with the size and modification
 time of each row's source. A row whose source has changed is decoded again; an interrupted build
-carries on from the last index that it wrote.
+carries on from the last index that it wrote. A file that could not be opened is tried again next time.
 """
 
 import hashlib
@@ -11,6 +11,7 @@ import shutil
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -23,7 +24,7 @@ from numpy.typing import NDArray
 from teamstack.errors import DataError
 from teamstack.files import atomic_path, locked
 from teamstack.progress import say, track
-from teamstack_train.images import Pixels, UnreadableImage, read_image
+from teamstack_train.images import Pixels, UnopenedImage, UnreadableImage, read_image
 from teamstack_train.settings import Fit
 
 _FORMAT = 1
@@ -139,23 +140,19 @@ def _resize(pixels: Pixels, height: int, width: int) -> Pixels:
 
 
 def _stamp(path: Path | None) -> tuple[int, int, bool]:
-    if path is None or not path.is_file():
-        return _ABSENT, 0, False
-    status = path.stat()
+    try:
+        if path is None or not path.is_file():
+            return _ABSENT, 0, False
+        status = path.stat()
+    except OSError:
+        return _NOT_READ, 0, False
     return status.st_size, status.st_mtime_ns, False
 
 
-def _try_square(path: Path | None, size: int, fit: Fit) -> Pixels | None:
-    try:
-        return read_square(path, size, fit) if path else None
-    except UnreadableImage:
-        return None
-
-
 def _first_readable(paths: Sequence[Path | None], size: int, fit: Fit, label: str) -> Pixels:
-    for path in paths:
-        if (pixels := _try_square(path, size, fit)) is not None:
-            return pixels
+    for path in filter(None, paths):
+        with suppress(UnreadableImage):
+            return read_square(path, size, fit)
     raise DataError(
         f"None of the {len(paths):,} {label} could be found and read. "
         "Check the image folders and image_pattern in competition.yaml."
@@ -196,10 +193,15 @@ def _update(
         )
 
     def decode(row: int) -> Pixels | None:
-        pixels = _try_square(paths[row], len(first), fit)
-        if pixels is None:
+        path = paths[row]
+        if path is None or stamps["bytes"][row] == _ABSENT:
             return None
-        return conform(pixels, first.shape[2], first.dtype, paths[row] or Path())
+        try:
+            return conform(read_square(path, len(first), fit), first.shape[2], first.dtype, path)
+        except UnreadableImage as error:
+            if isinstance(error, UnopenedImage):
+                stamps[row] = _NOT_READ, 0, False
+            return None
 
     # Plain writes, not the map: memory stays flat, and a full disk is an error instead of a crash.
     with pixel_file.open("r+b") as file, ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -40,12 +40,16 @@ class UnreadableImage(DataError):
         return type(self), (self.reason, self.source)
 
 
+class UnopenedImage(UnreadableImage):
+    """The system gave no bytes (permissions, a network disk), which says nothing about the next try."""
+
+
 def read_image(path: str | Path, *, min_side: int | None = None, max_pixels: int = MAX_PIXELS) -> Pixels:
     """The image at ``path`` as a height x width x channels array. See ``decode_image``."""
     try:
         data = Path(path).read_bytes()
     except OSError as error:
-        raise UnreadableImage(f"cannot be opened ({error.strerror})", str(path)) from error
+        raise UnopenedImage(f"cannot be opened ({error.strerror})", str(path)) from error
     return decode_image(data, min_side=min_side, max_pixels=max_pixels, source=str(path))
 
 

@@ -1,6 +1,7 @@
 """The image cache, and the examples drawn from it."""
 
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -43,10 +44,25 @@ def test_only_changed_files_are_decoded_again(paths, tmp_path, decoded):
     paths[4].unlink()
     paths[5].write_text("no picture")
     assert reds(cached_images(paths, 8, tmp_path)) == [0, 1, 77, 3]
-    assert decoded == {"0", "2", "4", "5"}
+    assert decoded == {"0", "2", "5"}
     decoded.clear()
     assert reds(cached_images(paths, 8, tmp_path)) == [0, 1, 77, 3]
     assert decoded == {"0"}
+
+
+@pytest.mark.parametrize("call", ["read_bytes", "stat"])
+def test_a_file_that_could_not_be_opened_is_tried_again(call, paths, tmp_path, monkeypatch):
+    real = getattr(Path, call)
+
+    def refuse(path, **options):
+        if path == paths[3]:
+            raise PermissionError(13, "Permission denied")
+        return real(path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, call, refuse)
+        assert reds(cached_images(paths, 8, tmp_path)) == [0, 1, 2, 4, 5]
+    assert reds(cached_images(paths, 8, tmp_path)) == [0, 1, 2, 3, 4, 5]
 
 
 def test_an_interrupted_build_carries_on(paths, tmp_path, decoded, monkeypatch):
