@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import re
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -85,8 +86,42 @@ def _choose_device(name: str) -> torch.device:
         "cpu",
     ]
     if name != "auto" and name not in available:
-        raise UsageError(f"There is no device '{name}' here. Use auto, {', '.join(available)}.")
-    return torch.device(available[0] if name == "auto" else name)
+        hint = " To choose a GPU, set CUDA_VISIBLE_DEVICES." if name.startswith("cuda:") else ""
+        raise UsageError(f"There is no device '{name}' here. Use auto, {', '.join(available)}.{hint}")
+    device = torch.device(available[0] if name == "auto" else name)
+    if device.type == "cuda":
+        _check_gpu(device)
+    return device
+
+
+def _check_gpu(device: torch.device) -> None:
+    """The driver counts GPUs that this build of PyTorch cannot use."""
+    remedy = 'install a build of PyTorch that suits it (pytorch.org), or use the CPU with CUDA_VISIBLE_DEVICES="".'
+    if not torch.cuda.is_available():
+        raise UsageError(
+            f"There is a GPU, but PyTorch {torch.__version__} cannot start CUDA. "
+            f"The driver is probably too old: update it, {remedy}"
+        )
+    capability, targets = torch.cuda.get_device_capability(device), torch.cuda.get_arch_list()
+    if targets and not torch.version.hip and not any(_runs_on(target, capability) for target in targets):
+        raise UsageError(
+            f"PyTorch {torch.__version__} was built for {', '.join(targets)}, and this GPU has compute capability "
+            f"{capability[0]}.{capability[1]}: {remedy}"
+        )
+
+
+def _runs_on(target: str, capability: tuple[int, int]) -> bool:
+    """Machine code (sm_80) runs on later minor versions, and PTX (compute_80) on everything later.
+
+    The suffix a ties either to one version, and f to one major version.
+    """
+    parts = re.fullmatch(r"(sm|compute)_(\d+)([af]?)", target)
+    if parts is None:  # An unknown kind of target is no reason to refuse.
+        return True
+    built = divmod(int(parts[2]), 10)
+    if parts[3] == "a":
+        return capability == built
+    return capability >= built and (capability[0] == built[0] or (parts[1] == "compute" and not parts[3]))
 
 
 def _fastest_dtype(device: torch.device) -> torch.dtype:

@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 import torch
 
+from gpu_check import TARGETS, judged
 from planet_sample import PLANET_MEMBERS
+from teamstack.errors import UsageError
+from teamstack.parts import read_part
 from teamstack_train import ModelSettings, Recipe, Stage, augment, losses, views
 from teamstack_train.cache import ImageSet
 from teamstack_train.device import Runtime, choose_runtime
@@ -17,7 +20,7 @@ from teamstack_train.schedules import constant
 from teamstack_train.trainer import Trainer
 
 MEMBERS = Path(__file__).parents[2] / "members"
-NAMES = ["starter", *PLANET_MEMBERS]
+NAMES = ["starter", "finetune", "spatial_transformer", *PLANET_MEMBERS]
 OTHER_STEPS = [augment.mirror(), augment.rotate(), augment.five_crops(), augment.noise(), augment.fancy_pca()]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -63,16 +66,63 @@ def test_that_check_notices_a_mistake(mistake, tiny, examples):
         step_without_a_gpu(Recipe([Stage("all", 1, constant(1), [mistake])]), tiny(), examples())
 
 
+@pytest.fixture
+def gpu(monkeypatch):
+    """gpu(capability) makes torch report one such card."""
+
+    def pretend(capability, targets=("sm_75", "sm_80"), starts=True):
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: starts)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: list(targets))
+
+    return pretend
+
+
 @pytest.mark.parametrize(("capability", "dtype"), [((7, 5), torch.float16), ((8, 0), torch.bfloat16)])
-def test_a_gpu_is_preferred_at_the_precision_that_it_has(capability, dtype, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+def test_a_gpu_is_preferred_at_the_precision_that_it_has(capability, dtype, gpu):
+    gpu(capability)
     assert choose_runtime() == Runtime(torch.device("cuda"), dtype)
+
+
+@pytest.mark.parametrize(
+    ("target", "runs", "refused"),
+    [
+        ("sm_86", [(8, 6), (8, 9)], [(6, 1), (8, 0), (9, 0)]),
+        ("compute_90", [(9, 0), (12, 0)], [(8, 9)]),
+        ("sm_100a", [(10, 0)], [(10, 3)]),
+        ("compute_100f", [(10, 3)], [(12, 0)]),
+    ],
+)
+def test_a_card_that_torch_has_no_code_for_is_explained(target, runs, refused, gpu):
+    for capability in runs:
+        gpu(capability, ["sm_75", target])
+        assert choose_runtime().device.type == "cuda"
+    for capability in refused:
+        gpu(capability, ["sm_75", target])
+        with pytest.raises(UsageError, match="install a build"):
+            choose_runtime()
+
+
+@pytest.mark.parametrize(("name", "words"), [("auto", "driver"), ("cuda", "driver"), ("cuda:1", "VISIBLE_DEVICES")])
+def test_an_old_driver_or_a_hidden_card_is_explained_and_the_cpu_still_works(name, words, gpu):
+    gpu((8, 0), starts=False)
+    with pytest.raises(UsageError, match=words):
+        choose_runtime(name)
+    assert choose_runtime("cpu").device.type == "cpu"
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_the_check_of_speed_fails_below_each_target(name):
+    met = {"passed": True, "train_ratio": 2, "tta_ratio": 2, "train_of_ready": 0.9, "tta_of_ready": 0.9}
+    assert judged(met)["passed"] and not judged(met | {"passed": False})["passed"]
+    short = judged(met | {name: met[name] - 0.01})
+    assert (short["passed"], list(short["missed_targets"])) == (False, [name])
 
 
 @needs_gpu
 @pytest.mark.parametrize("precision", ["auto", "float16"])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["starter", *PLANET_MEMBERS])
 def test_on_a_gpu_each_member_learns_and_resumes(name, precision, tiny, examples, tmp_path):
     rate = 0.2 if name in ("densenet_anneal", "densenet_decay", "resnext_snapshots", "vgg_crops") else 0.01
     changes = {"device": "cuda", "precision": precision, "epochs": 8, "rate": rate, "checkpoint_seconds": 0}
@@ -80,6 +130,21 @@ def test_on_a_gpu_each_member_learns_and_resumes(name, precision, tiny, examples
     first, again = (Trainer(*arguments, data, checkpoint=tmp_path / "c").fit() for _ in range(2))
     assert first.curves[-1]["train_loss"] < first.curves[0]["train_loss"]
     np.testing.assert_allclose(first.predictor.predict(data.images), again.predictor.predict(data.images), atol=0.01)
+
+
+@needs_gpu
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+@pytest.mark.parametrize("name", ["finetune", "spatial_transformer", "specialists", "bottleneck"])
+def test_on_a_gpu_each_furniture_member_learns_and_predicts(name, precision, pictured, member, tmp_path):
+    quick = runpy.run_path(str(MEMBERS.parent / "tests/furniture/test_members.py"))["QUICK"][name]
+    competition = pictured("multiclass", holdout_rows=18)
+    model = member(name, "--folds", "holdout", device="cuda", precision=precision, **quick)
+    found = read_part(competition, model, "holdout")["holdout"].values
+    assert np.mean(found.argmax(1) == competition.holdout.targets.argmax(1)) > 0.8
+    (tmp_path / "list.txt").write_text("\n".join(map(str, competition.image_paths("holdout"))))
+    member(name, "--predict", "list.txt", "--output", "out.csv")
+    served = np.loadtxt(tmp_path / "out.csv", delimiter=",", skiprows=1, usecols=(1, 2, 3))
+    np.testing.assert_allclose(served, found, atol=0.05)
 
 
 @needs_gpu
