@@ -7,6 +7,7 @@ import numpy as np
 import timm
 import torch
 from PIL import Image, ImageOps
+from pydantic import Field
 from safetensors.torch import load_model, save_model
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
@@ -24,11 +25,36 @@ DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.de
 class Recipe(Settings):
     backbone: str = "resnet18.a1_in1k"
     pretrained: bool = True
-    size: int = 224
-    batch: int = 32
-    epochs: float = 6
-    rate: float = 1e-3
-    workers: int = 0
+    size: int = Field(default=224, ge=8, le=4096)
+    batch: int = Field(default=32, ge=2)
+    epochs: float = Field(default=6, gt=0, le=100_000)
+    rate: float = Field(default=1e-3, gt=0, allow_inf_nan=False)
+    workers: int = Field(default=0, ge=0)
+
+
+def read(path: Path | str) -> Image.Image:
+    try:
+        with Image.open(path) as file:
+            return ImageOps.exif_transpose(file).convert("RGB")
+    except Exception as error:  # Decoders raise many unrelated types on damaged input.
+        raise teamstack.DataError(f"{path} is not a readable image ({error}). Replace it or remove it.") from error
+
+
+def readable(path: Path) -> bool:
+    try:
+        read(path)
+    except teamstack.DataError:
+        return False
+    return True
+
+
+def usable_paths(competition: teamstack.Competition, split: str) -> list[Path | None]:
+    """None for an image that is absent or unreadable."""
+    paths = competition.image_paths(split)
+    unreadable = {path for path in track(paths, f"Checking {split} images") if path and not readable(path)}
+    if unreadable:
+        say(f"Skipping {len(unreadable):,} unreadable {split} images, such as {min(unreadable)}")
+    return [None if path in unreadable else path for path in paths]
 
 
 class Photos(torch.utils.data.Dataset):
@@ -42,8 +68,7 @@ class Photos(torch.utils.data.Dataset):
         return len(self.paths)
 
     def __getitem__(self, index: int) -> torch.Tensor | tuple[torch.Tensor, np.ndarray]:
-        with Image.open(self.paths[index]) as file:
-            image = self.transform(ImageOps.exif_transpose(file).convert("RGB"))
+        image = self.transform(read(self.paths[index]))
         return image if self.targets is None else (image, self.targets[index])
 
 
@@ -64,9 +89,10 @@ class Network(torch.nn.Module):
         return self.layers((images - self.mean) / self.std)
 
 
-def train(competition: teamstack.Competition, recipe: Recipe, rows: Sequence[int], label: str) -> Network:
-    paths = competition.image_paths("train")
+def train(competition: teamstack.Competition, recipe: Recipe, paths: list, rows: Sequence[int], label: str) -> Network:
     rows = [row for row in rows if paths[row]]
+    if len(rows) < 2:
+        raise teamstack.DataError(f"{label} has fewer than 2 readable images. Check train_images in competition.yaml.")
     photos = Photos([paths[row] for row in rows], recipe.size, competition.train.targets[rows].astype(np.float32))
     loader = DataLoader(photos, min(recipe.batch, len(rows)), shuffle=True, drop_last=True, num_workers=recipe.workers)
     network = Network(recipe.backbone, recipe.pretrained, len(competition.classes)).to(DEVICE)
@@ -83,6 +109,8 @@ def train(competition: teamstack.Competition, recipe: Recipe, rows: Sequence[int
             optimiser.step()
             schedule.step()
             losses.append(loss.item())
+        if not np.isfinite(losses).all():
+            raise teamstack.DataError(f"{label} epoch {epoch}: the loss is no longer finite. Lower `rate`.")
         say(f"{label} epoch {epoch}: train loss {np.mean(losses):.4f}")
     return network.eval()
 
@@ -101,17 +129,20 @@ def predict(competition: teamstack.Competition, recipe: Recipe, network: Network
 
 
 def train_folds(job: teamstack.Job, recipe: Recipe) -> None:
+    if not job.folds:
+        return
     competition = job.competition
+    splits = ["test", "holdout"] if competition.holdout else ["test"]
+    images = {split: usable_paths(competition, split) for split in ["train", *splits]}
     for fold in job.folds:
         torch.manual_seed(0)
         train_rows, held_out_rows = competition.split(fold)
-        network = train(competition, recipe, train_rows, f"fold {fold}")
+        network = train(competition, recipe, images["train"], train_rows, f"fold {fold}")
         with atomic_path(job.work_dir / f"{fold}.safetensors") as file:
             save_model(network, str(file))
-        splits = ["test", "holdout"] if competition.holdout else ["test"]
-        paths = {split: competition.image_paths(split) for split in splits}
+        paths = {split: images[split] for split in splits}
         if fold != "holdout":
-            paths["oof"] = np.array(competition.image_paths("train"))[held_out_rows]
+            paths["oof"] = [images["train"][row] for row in held_out_rows]
         found = {kind: predict(competition, recipe, network, some) for kind, some in paths.items()}
         job.writer.save(fold, **found, missing={kind: np.isnan(values[:, 0]) for kind, values in found.items()})
 
@@ -127,6 +158,8 @@ def serve(job: teamstack.Job, recipe: Recipe) -> None:
             torch.export.save(program, file)
     else:
         paths = job.predict.read_text(encoding="utf-8").splitlines()
+        for path in track(paths, "Checking images"):  # In a loader's worker, the error would carry a traceback.
+            read(path)
         probabilities = predict(competition, recipe, network.to(DEVICE), paths)
         write_csv(job.output, {"id": paths, **dict(zip(competition.classes, probabilities.T, strict=True))})
 

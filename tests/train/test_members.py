@@ -84,18 +84,35 @@ def test_each_planet_member_learns(pictured, member, name, no_picture):
     assert roc_auc_score(competition.train.targets[held_out], found) > 0.85
 
 
-def test_the_plain_member_trains_and_predicts_without_the_blocks(pictured, member, tmp_path):
+def test_the_plain_member_trains_and_predicts_without_the_blocks(pictured, member, tmp_path, capsys):
     competition = pictured("multiclass", folds=2)
+    (tmp_path / "test/test_5.png").write_text("<html>Gone</html>")
+    cut = tmp_path / "train/train_7.png"
+    cut.write_bytes(cut.read_bytes()[:200])
     (tmp_path / "test/test_3.png").unlink()
     name = member("plain", base=PLAIN, epochs=8, rate=0.003)
     assert "teamstack_train" not in (tmp_path / "members/plain/train.py").read_text()
     model = only_model(competition)
-    assert roc_auc_score(competition.train.targets, model.oof.values) > 0.85
-    assert list(competition.test_ids[model.test.missing]) == ["test_3"]
+    had = ~model.oof.missing
+    assert roc_auc_score(competition.train.targets[had], model.oof.values[had]) > 0.85
+    assert list(competition.train.ids[~had]) == ["train_7"]
+    assert list(competition.test_ids[model.test.missing]) == ["test_3", "test_5"]
     (tmp_path / "list.txt").write_text("test/test_0.png\n")
     member("plain", "--predict", "list.txt", "--output", "out.csv", base={})
     expected = read_part(competition, name, 0)["test"].values[:1]
     np.testing.assert_allclose(read_probabilities(tmp_path / "out.csv"), expected, atol=1e-5)
+    (tmp_path / "list.txt").write_text("test/test_5.png\n")
+    with pytest.raises(SystemExit):
+        member("plain", "--predict", "list.txt", "--output", "out.csv", base={})
+    assert "test_5.png is not a readable image" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("setting", [{"batch": 0}, {"size": 0}, {"workers": -1}, {"rate": -1}, {"rate": 1e30}])
+def test_the_plain_member_explains_a_wrong_setting(pictured, member, capsys, setting):
+    pictured()
+    with pytest.raises(SystemExit):
+        member("plain", base=PLAIN, **setting)
+    assert next(iter(setting)) in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
