@@ -12,6 +12,8 @@ from teamstack.progress import track
 from teamstack_train import views
 from teamstack_train.bands import Bands
 from teamstack_train.cache import ImageSet
+from teamstack_train.cpu_convolutions import speed_up_convolutions
+from teamstack_train.dense_blocks import speed_up_dense_blocks
 from teamstack_train.device import Runtime, collect, without_autocast
 from teamstack_train.examples import Feed, Rows, in_batches
 from teamstack_train.folding import fold_batch_norms
@@ -70,6 +72,9 @@ class Predictor(nn.Module):
             self.runtime.place(network)
             if self.runtime.compile:
                 network.compile()
+            elif device.type == "cpu" and self.runtime.dtype == torch.float32:
+                speed_up_dense_blocks(network)
+                speed_up_convolutions(network)
         return Predictor(networks, self.bands, self.recipe, self.settings, self.task, self.runtime)
 
     def predict(self, images: ImageSet, rows: Rows | None = None, label: str | None = None) -> NDArray[np.float32]:
