@@ -14,6 +14,8 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]) * 255, np.float32([0.229, 0.224, 0.225]) * 255
+WORKERS = min(16, os.cpu_count())
+BATCHES_AHEAD = 2 * WORKERS  # DataLoader's default.
 
 
 class Chips(Dataset):
@@ -56,9 +58,8 @@ class Baseline:
         self.scaler = torch.GradScaler(device.type, enabled=self.on_gpu)
 
     def loader(self, chips: Chips, batch: int, shuffle: bool = False) -> DataLoader:
-        workers = min(16, os.cpu_count())
         return DataLoader(
-            chips, batch, shuffle, num_workers=workers, pin_memory=self.on_gpu, multiprocessing_context="fork"
+            chips, batch, shuffle, num_workers=WORKERS, pin_memory=self.on_gpu, multiprocessing_context="fork"
         )
 
     def train(self, chips: Chips, batch: int) -> Iterator[torch.Tensor]:

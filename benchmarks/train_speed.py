@@ -1,8 +1,9 @@
 """Training and D4 TTA: the blocks against train_baseline.py, on generated chips. Downloads nothing by default.
 
 Each side runs in a process of its own, since the blocks tune the allocator and that would help the baseline too.
-`tta_ratio` is at the default precision, which is 16 bits where the hardware has it; `tta_float32_ratio` is for
-probabilities equal to the baseline's. Rates are images a second after a warm-up, whose seconds are shown too.
+`train_ratio` is at the default precision, which is 16 bits where the hardware has it. On the CPU, `tta_ratio` is in
+float32, for probabilities equal to the baseline's, and the other precision of each stands beside it.
+Rates are images a second after a warm-up, whose seconds are shown too.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -30,7 +32,7 @@ from teamstack_train.examples import Examples, in_batches
 from teamstack_train.inference import Predictor
 from teamstack_train.optimisers import sgd
 from teamstack_train.trainer import Trainer
-from train_baseline import Baseline, Chips
+from train_baseline import BATCHES_AHEAD, Baseline, Chips
 
 BACKBONES = ("resnet18.a1_in1k", "resnet50.a1_in1k", "densenet121.ra_in1k")
 CLASSES = 17
@@ -83,11 +85,13 @@ def run_blocks(backbone: str, options: argparse.Namespace) -> dict:
     begun = time.perf_counter()
     images = cached_images(chips(options, count), size, options.folder / backbone)
     found = {"cache_images_a_second": count / (time.perf_counter() - begun)}
-    trainer = Trainer(recipe, settings, Examples.of(images, labels(count), "multilabel"), runtime=runtime)
-    learner, rng = trainer.learner, np.random.default_rng(0)
-    order = rng.permutation(count)
-    _, rate, found["warm_up_seconds"] = timed(trainer.steps(trainer.laps[0], order, rng), warm_up, device)
-    found["train"] = rate * batch
+    rng, exact = np.random.default_rng(0), Runtime(device, compile=options.compile)
+    order, rounds = rng.permutation(count), device.type == "cpu" and runtime != exact
+    for name, how in ({"train_float32": exact, "train": runtime} if rounds else {"train": runtime}).items():
+        trainer = Trainer(recipe, settings, Examples.of(images, labels(count), "multilabel"), runtime=how)
+        _, rate, found["warm_up_seconds"] = timed(trainer.steps(trainer.laps[0], order, rng), warm_up, device)
+        found[name] = rate * batch
+    learner = trainer.learner
 
     def inputs() -> Iterator[torch.Tensor]:
         return (learner.inputs(pixels, steps, rng) for pixels in trainer.feed.batches(in_batches(order, batch)))
@@ -106,13 +110,13 @@ def run_blocks(backbone: str, options: argparse.Namespace) -> dict:
     save_file(state, options.folder / "weights.safetensors")
 
     rows = np.arange(options.tta_batches * options.tta_batch)
-    for name, how in {"tta": runtime, "tta_float32": Runtime(device)}.items():
-        if name == "tta" or device.type == "cpu":
-            predictor = Predictor([network], learner.bands, recipe, settings, "multilabel", how).optimised()
-            predictor.predict(images, rows[: predictor.batch])
-            begun = clock(device)
-            found[f"{name}_probabilities"] = predictor.predict(images, rows)
-            found[name] = len(rows) / (clock(device) - begun)
+    for name, how in ({"tta": exact, "tta_bfloat16": runtime} if rounds else {"tta": runtime}).items():
+        begun = clock(device)
+        predictor = Predictor([network], learner.bands, recipe, settings, "multilabel", how).optimised()
+        predictor.predict(images, rows[: predictor.batch])
+        warm = clock(device)
+        found[f"{name}_probabilities"] = predictor.predict(images, rows)
+        found |= {name: len(rows) / (clock(device) - warm), f"{name}_warm_up_seconds": warm - begun}
     if device.type != "cpu":
         shown = ready[:1].repeat(8 * predictor.batch, 1, 1, 1)
         with torch.no_grad(), runtime.autocast():
@@ -136,13 +140,18 @@ def make_decisive(network: torch.nn.Module, images: torch.Tensor) -> None:
 def run_baseline(backbone: str, options: argparse.Namespace) -> dict:
     device = torch.device(options.device)
     baseline = Baseline(backbone, CLASSES, device)
-    count = (options.warm_up + options.steps) * options.batch
+    # The loader has more batches than are taken, so its workers read one for each that is timed, as in a long run.
+    warm_up, taken = options.warm_up, options.warm_up + options.steps
+    count = (taken + BATCHES_AHEAD) * options.batch
     training = baseline.train(Chips(chips(options, count), options.size, labels(count)), options.batch)
-    found = {"train": timed(training, options.warm_up, device)[1] * options.batch}
+    found = {"train": timed(islice(training, taken), warm_up, device)[1] * options.batch}
+    del training  # Stops its workers.
     baseline.network.load_state_dict(load_file(options.folder / "weights.safetensors"))
-    paths = chips(options, options.tta_batch) + chips(options, options.tta_batches * options.tta_batch)
-    results, rate, _ = timed(baseline.predict(Chips(paths, options.size), options.tta_batch), 1, device)
-    return found | {"tta": rate * options.tta_batch, "probabilities": torch.cat(results[1:]).cpu().numpy()}
+    lengths = (warm_up, options.tta_batches + BATCHES_AHEAD)
+    paths = [path for batches in lengths for path in chips(options, batches * options.tta_batch)]
+    predicting = baseline.predict(Chips(paths, options.size), options.tta_batch)
+    results, rate, _ = timed(islice(predicting, warm_up + options.tta_batches), warm_up, device)
+    return found | {"tta": rate * options.tta_batch, "probabilities": torch.cat(results[warm_up:]).cpu().numpy()}
 
 
 def alone(function: Callable[..., dict], *arguments: object) -> dict:
@@ -154,8 +163,8 @@ def compare(backbone: str, options: argparse.Namespace) -> dict:
     print(f"Timing {backbone}", file=sys.stderr)
     ours, theirs = alone(run_blocks, backbone, options), alone(run_baseline, backbone, options)
     row = {"backbone": backbone.partition(".")[0], "baseline_train": theirs["train"], "baseline_tta": theirs["tta"]}
-    row["train_ratio"] = ours["train"] / theirs["train"]
-    for name in {"tta", "tta_float32"} & ours.keys():
+    row |= {f"{name}_ratio": ours[name] / theirs["train"] for name in {"train", "train_float32"} & ours.keys()}
+    for name in {"tta", "tta_bfloat16"} & ours.keys():
         gaps = np.abs(ours.pop(f"{name}_probabilities") - theirs["probabilities"])
         row |= {f"{name}_ratio": ours[name] / theirs["tta"], f"{name}_gap": float(gaps.max())}
         row[f"{name}_mean_gap"] = float(gaps.mean())
@@ -173,7 +182,8 @@ def main() -> int:
     options = parser.parse_args()
     runtime = choose_runtime(options.device)
     options.device, on_cpu = str(runtime.device), runtime.device.type == "cpu"
-    amounts = (32, 1, 3, 16, 2, 128) if on_cpu else (128, 10, 100, 256, 24, 2048)
+    # A GPU can outrun the baseline's workers, so its warm-up uses up what they read ahead while it started.
+    amounts = (32, 1, 3, 16, 2, 128) if on_cpu else (128, 10 + BATCHES_AHEAD, 100, 256, 24, 2048)
     options.batch, options.warm_up, options.steps, options.tta_batch, options.tta_batches, options.files = amounts
 
     with tempfile.TemporaryDirectory() as folder:
@@ -191,7 +201,8 @@ def main() -> int:
         elif name.endswith(("_share", "_gap")):
             summary[name] = round(max(values), 6)
     print(json.dumps(summary | {"precision": str(runtime.dtype).removeprefix("torch.")}))
-    return int(summary["tta_mean_gap"] > MOST_ROUNDED_MEAN_GAP or summary.get("tta_float32_gap", 0) > MOST_EXACT_GAP)
+    rounded_gap = summary.get("tta_bfloat16_mean_gap", summary["tta_mean_gap"])
+    return int(rounded_gap > MOST_ROUNDED_MEAN_GAP or (on_cpu and summary["tta_gap"] > MOST_EXACT_GAP))
 
 
 if __name__ == "__main__":
