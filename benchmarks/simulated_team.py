@@ -59,7 +59,7 @@ def _ideal_logits(
     shares = ((train.sum(axis=0) + 0.5) / (len(train) + 1)).astype(np.float32)
     if task == "multiclass":
         return evidence + np.log(shares)
-    if len(train) < 10_000 or train.shape[1] > 20:
+    if not 10_000 <= len(train) <= 100_000 or train.shape[1] > 20:  # Beyond that, rows times sets is too large.
         return evidence + np.log(shares / (1 - shares))
     # With this many rows the sets' frequencies are known, and a network would learn them.
     sets, counts = np.unique(train, axis=0, return_counts=True)

@@ -31,8 +31,10 @@ _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "BMP", "TIFF", "JPEG2000", "PP
 class UnreadableImage(DataError):
     """A file that holds no usable image. ``reason`` says why, in a few words."""
 
+    remedy = "Replace the file or remove it."
+
     def __init__(self, reason: str, source: str = "image") -> None:
-        super().__init__(f"{source}: {reason}. Replace the file or remove it.")
+        super().__init__(f"{source}: {reason}. {self.remedy}")
         self.reason = reason
         self.source = source
 
@@ -42,6 +44,8 @@ class UnreadableImage(DataError):
 
 class UnopenedImage(UnreadableImage):
     """The system gave no bytes (permissions, a network disk), which says nothing about the next try."""
+
+    remedy = "Check its permissions and its disk, then run the command again."
 
 
 def read_image(path: str | Path, *, min_side: int | None = None, max_pixels: int = MAX_PIXELS) -> Pixels:

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from teamstack.errors import UsageError
+from teamstack.errors import DataError, UsageError
 from teamstack_train import views
 from teamstack_train.backbones import load_backbone
 from teamstack_train.bands import Bands
@@ -75,6 +75,17 @@ def test_absent_and_unreadable_images_leave_the_others_in_their_rows(frozen, pat
     assert found.isnan().all(2).flatten().nonzero().flatten().tolist() == [2, 6]
     torch.testing.assert_close(found[[0, 3, 7, 9]], whole[[0, 3, 7, 9]])
     assert frozen().features([None], views.whole()).isnan().all()
+
+
+def test_a_passing_read_error_is_not_cached(frozen, paths, monkeypatch):
+    def refuse(path):
+        raise PermissionError(13, "Permission denied")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(paths[0]), "read_bytes", refuse)
+        with pytest.raises(DataError, match="Permission denied"):
+            cached(frozen(), paths)
+    assert not cached(frozen(), paths).isnan().any()
 
 
 def test_only_what_the_cache_lacks_is_extracted(frozen, paths, extracted, tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from teamstack.arrow import from_numpy
 from teamstack.competition import Competition
 from teamstack.errors import UsageError, shown, some
 from teamstack.predictions import RANGE_TOLERANCE, read_matrix
@@ -61,6 +62,8 @@ def map_columns(
             choices = " or ".join(f"--columns '{key}'" for key in usable)
             raise UsageError(f"{shown(table.file)} has several sets of predictions. Choose one: {choices}.")
         for key, columns in usable.items():
+            # Parsed once, here, for all that follows.
+            table.columns.update({name: from_numpy(table.numbers(name, np.float32)) for name in columns})
             values = read_matrix(table, columns)[evidence.rows]
             if len(values) and np.array_equal(values, evidence.targets[:, -len(columns) :]):
                 raise table.error(f"the columns {key!r} are the true labels", "Name the predictions with --columns.")
@@ -119,9 +122,8 @@ def _numbered_families(free: list[str], n_classes: int) -> dict[str, list[str]]:
 def _may_be_predictions(table: Table, key: str, columns: list[str], pattern: str | None) -> bool:
     if pattern:
         return key == pattern
-    values = read_matrix(table, columns)
-    numbers = values[~np.isnan(values)]
-    return not _TRUTH_WORDS.search(plain_name(key)) and bool((numbers != np.rint(numbers)).any())
+    has_fractions = ((np.abs(np.modf(table.numbers(name))[0]) > 0).any() for name in columns)
+    return not _TRUTH_WORDS.search(plain_name(key)) and any(has_fractions)
 
 
 def _in_class_order(

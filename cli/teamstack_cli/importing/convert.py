@@ -134,8 +134,12 @@ def join_pieces(competition: Competition, model: Model, pieces: list[Piece], opt
         given, usable = np.zeros(len(ids), dtype=int), np.zeros(len(ids), dtype=np.float32)
         for piece in own:
             had = ~np.isnan(piece.values[:, 0])
-            np.add.at(sums, piece.places[had], piece.values[had])
-            usable += np.bincount(piece.places[had], minlength=len(ids))
+            times = np.bincount(piece.places[had], minlength=len(ids))
+            if times.max() > 1:
+                np.add.at(sums, piece.places[had], piece.values[had])
+            else:
+                sums[piece.places[had]] += piece.values[had]
+            usable += times
             given += np.bincount(piece.places, minlength=len(ids))
             problems += _repeats(piece, ids, given if kind == "oof" else None)
         wanted = np.ones(len(ids), dtype=bool)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,7 @@ def read_source(
     return Source(table, id_column, table.find(*FOLD_HEADERS), kind)
 
 
+@lru_cache(maxsize=1)
 def _known_ids(competition: Competition) -> set[str]:
     return {name for split in splits_of(competition) for name in competition.ids(split)}
 

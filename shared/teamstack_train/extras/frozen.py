@@ -22,7 +22,7 @@ from teamstack_train.bands import Bands
 from teamstack_train.cache import conform, read_square
 from teamstack_train.device import Runtime, send, without_autocast
 from teamstack_train.folding import fold_batch_norms
-from teamstack_train.images import Pixels, UnreadableImage
+from teamstack_train.images import Pixels, UnopenedImage, UnreadableImage
 from teamstack_train.network import Extractor
 from teamstack_train.settings import ModelSettings
 from teamstack_train.views import View, render
@@ -80,8 +80,9 @@ class Frozen:
                 return None
             try:
                 pixels = read_square(path, round(size * self.settings.oversample), self.settings.fit)
-            except UnreadableImage:
-                if strict:
+            except UnreadableImage as error:
+                # A refusal by the system may pass, and the cache would keep that image missing for good.
+                if strict or isinstance(error, UnopenedImage):
                     raise
                 return None
             return conform(pixels, self.bands.channels, np.dtype(self.bands.stored_dtype), path)
