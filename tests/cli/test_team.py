@@ -113,6 +113,7 @@ def test_the_demo_s_stack_beats_its_best_model(cli, tmp_path):
     assert result.status == 0, result.text
     summary = json.loads((tmp_path / "demo/submissions/demo/summary.json").read_text())
     assert len(summary["models"]) == 3
+    assert "Submit demo/submissions/demo/submission.csv" in result.out
     assert summary["cv_score"] > summary["best_single_score"] > 0.8
 
 

@@ -11,12 +11,10 @@ def command(
     images: Annotated[int, typer.Option(min=60, max=100_000, help="How many training images to paint.")] = 1800,
 ) -> None:
     """Take a generated competition from images to submission. It downloads nothing."""
-    from contextlib import chdir
-
     from teamstack.competition import load
     from teamstack.errors import DataError, shown
     from teamstack.submission import score_submission
-    from teamstack_cli.commands import stack
+    from teamstack_cli.commands.stack import stack_and_tell
     from teamstack_cli.demo.contest import TRUTH_FILE, write_demo
     from teamstack_cli.members import Member, trainable_folders
     from teamstack_cli.runner.plan import Request
@@ -33,8 +31,7 @@ def command(
     if failed := [f"{result.model} {result.result}" for result in results if result.failed]:
         raise DataError(*failed)
     run = root / "submissions" / "demo"
-    with chdir(root):
-        stack.command(out=run)
+    stack_and_tell(competition, run)
     score = score_submission(competition, run / SUBMISSION, root / TRUTH_FILE)
     print(f"\nOn the demo's test images, whose labels nothing above has seen, the submission scores {score:.5f}.")
     print(f"{shown(root)} is an ordinary workspace: try `teamstack board` there.")

@@ -1,11 +1,14 @@
 """`teamstack stack`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from teamstack_cli.output import AsJson, cell_text, print_json, print_table
+
+if TYPE_CHECKING:
+    from teamstack.competition import Competition
 
 _THUMBNAIL_SIDE = 192
 _MOST_WEIGHTS = 8
@@ -18,11 +21,16 @@ def command(
 ) -> None:
     """Combine the team's models into a submission, with a report and an honest score."""
     from teamstack.competition import load
+
+    stack_and_tell(load(), out, as_json, fresh)
+
+
+def stack_and_tell(competition: "Competition", out: Path | None, as_json: bool = False, fresh: bool = False) -> None:
     from teamstack.errors import shown
     from teamstack.progress import say
     from teamstack_stacking.run import REPORT, SUBMISSION, run_stack
 
-    folder, summary = run_stack(load(), out, _thumbnail, fresh)
+    folder, summary = run_stack(competition, out, _thumbnail, fresh)
     remarks = list(summary["notes"])
     remarks += [f"Pending, so not used: {name} has {progress}" for name, progress in summary["pending"].items()]
     remarks += [f"Left out: {name}: {reason}" for name, reason in summary["left_out"].items()]
