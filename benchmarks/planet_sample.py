@@ -25,7 +25,7 @@ PLANS = {
             # ConvNeXt has no batch norm, and collapses at the SGD rate that suits the members' own backbones.
             (WITH_SGD, [SMALL_CONVNEXT, "size=64", "epochs=4", "rate=0.01"]),
             (WITH_ADAM, [SMALL_CONVNEXT, "size=64", "epochs=4", "rate=0.0003"]),
-            (["modern"], [SMALL_CONVNEXT, "size=128", "epochs=6", "rate=0.0005"]),
+            (["modern"], [SMALL_CONVNEXT, "size=160", "epochs=9", "rate=0.0005"]),
         ],
     ),
 }
