@@ -3,13 +3,11 @@
 DATA holds jpg/, train.csv, sample_submission.csv and test_truth.csv. The truth is read by the last command alone.
 """
 
-import argparse
 import json
-import subprocess
-import sys
-import tempfile
-import time
+from functools import partial
 from pathlib import Path
+
+from end_to_end import teamstack_in, time_plan
 
 SMALL_CONVNEXT = "backbone=convnext_atto.d2_in1k"
 WITH_SGD = ["densenet_anneal", "densenet_decay", "resnext_snapshots", "vgg_crops"]
@@ -32,10 +30,7 @@ PLANS = {
 
 
 def run(data: Path, workspace: Path, plan: str) -> dict[str, float]:
-    def teamstack(*arguments: object) -> str:
-        command = [sys.executable, "-m", "teamstack_cli", *map(str, arguments)]
-        return subprocess.run(command, cwd=workspace, check=True, stdout=subprocess.PIPE, text=True).stdout
-
+    teamstack = partial(teamstack_in, workspace)
     folds, trainings = PLANS[plan]
     files = ["--labels", data / "train.csv", "--sample", data / "sample_submission.csv"]
     teamstack("init", "--preset", "planet", "--data", data, *files, "--folds", folds)
@@ -48,21 +43,5 @@ def run(data: Path, workspace: Path, plan: str) -> dict[str, float]:
     return {"score": score} | {key: round(summary[key], 4) for key in ("cv_score", "best_single_score")}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, metavar="DATA")
-    plans = parser.add_mutually_exclusive_group()
-    plans.add_argument("--quick", dest="plan", action="store_const", const="quick", help="two folds at 64 pixels")
-    plans.add_argument("--eight", dest="plan", action="store_const", const="eight", help="all eight Planet members")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this new folder, and leave it")
-    options = parser.parse_args()
-    started = time.perf_counter()
-    with tempfile.TemporaryDirectory() as temporary:
-        workspace = options.keep or Path(temporary)
-        workspace.mkdir(parents=True, exist_ok=True)
-        result = run(options.data.resolve(), workspace, options.plan or "starter")
-    print(json.dumps(result | {"seconds": round(time.perf_counter() - started, 1)}))
-
-
 if __name__ == "__main__":
-    main()
+    time_plan(__doc__, run, "starter", {"quick": "two folds at 64 pixels", "eight": "all eight Planet members"})
