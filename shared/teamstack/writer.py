@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -114,6 +115,7 @@ class PredictionWriter:
     def _run(self, fold: Fold) -> Path:
         return self.folder / PARTS / self.run_key(fold)
 
+    @cached_property
     def _ids_key(self) -> str:
         holdout = self.competition.holdout
         return fingerprint(
@@ -122,7 +124,7 @@ class PredictionWriter:
 
     def _is_current(self, folder: Path, fold: Fold) -> bool:
         meta = read_meta(folder)
-        same = meta.get("run") == self.run_key(fold) and meta.get("ids_fingerprint") == self._ids_key()
+        same = meta.get("run") == self.run_key(fold) and meta.get("ids_fingerprint") == self._ids_key
         return same and not meta.get("retraining") and set(meta.get("files", ())) <= prediction_files(folder).keys()
 
     def _handed_in(self, fold: Fold) -> bool:
@@ -200,7 +202,7 @@ class PredictionWriter:
             "run": self.run_key(fold),
             "folds_fingerprint": None if fold == HOLDOUT else competition.folds_fingerprint,
             "labels_fingerprint": competition.train.fingerprint,
-            "ids_fingerprint": self._ids_key(),
+            "ids_fingerprint": self._ids_key,
             "recipe_key": self.recipe_key,
             "recipe": self.recipe,
             "commit": _commit(competition.root),

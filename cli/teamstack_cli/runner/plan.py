@@ -41,12 +41,13 @@ def plan_model(competition: Competition, model: ModelRef, request: Request) -> P
             raise UsageError("--force discards all of a model's folds, so it takes no list of some. Leave out --folds.")
         return Plan(model, asked, asked, "to train again")
     # A script with arguments of its own saves its folds under no recipe.
-    folds = [fold for fold in job.folds if request.overrides or not competition.writer(model.name).done(fold)]
+    without_recipe = competition.writer(model.name)
+    folds = [fold for fold in job.folds if request.overrides or not without_recipe.done(fold)]
     if not folds:
         return Plan(model, asked, [], "done")
     if len(folds) < len(asked):
         return Plan(model, asked, folds, f"{len(asked) - len(folds)} of {len(asked)} folds done")
-    if not has_predictions(competition, model, asked) or request.overrides:
+    if request.overrides or not has_predictions(competition, model, asked):
         return Plan(model, asked, folds, "to train")
     meta = read_meta(job.writer.folder)
     if not meta.get("recipe_key") and not meta.get("retraining"):
