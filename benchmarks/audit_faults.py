@@ -25,6 +25,7 @@ from audit_teams import (
     simulate,
 )
 from teamstack.audit import audit
+from teamstack.ids import IdIndex
 from teamstack.labels import Labels
 from teamstack.models import Model
 from teamstack.progress import say, track
@@ -39,7 +40,9 @@ def split_team(truth: pd.DataFrame, groups: np.ndarray | None, predictions: dict
     train = (random.random(units.max() + 1) < 0.6)[units]
     folds = random.integers(0, 5, units.max() + 1)[units][train]
     ids, targets = truth.index.to_numpy(object), truth.to_numpy(np.uint8)
-    labels = Labels(ids[train], targets[train], tuple(truth), None if groups is None else groups[train])
+    labels = Labels(
+        IdIndex(ids[train], "training"), targets[train], tuple(truth), None if groups is None else groups[train]
+    )
     values = {name: table.loc[truth.index, truth.columns].to_numpy() for name, table in predictions.items()}
     models = [model_of(f"{name}/model", oof=rows[train], test=rows[~train]) for name, rows in values.items()]
     return competition_of("multilabel", {"train": labels}, ids[~train], folds), models

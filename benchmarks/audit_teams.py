@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from teamstack.choices import Choices
+from teamstack.ids import IdIndex
 from teamstack.labels import Labels
 from teamstack.models import Model
 from teamstack.predictions import Predictions
@@ -102,7 +103,7 @@ def simulate(scene: Scene) -> tuple[SimpleNamespace, list[Model]]:
                 truth = truth[np.argsort(truth.argmax(axis=1), kind="stable")]
             ids = np.array([f"{split}_{number}" for number in range(size)], dtype=object)
             is_grouped = scene.group_size > 1 and split == "train"
-            splits[split] = Labels(ids, truth.astype(np.uint8), classes, groups if is_grouped else None)
+            splits[split] = Labels(IdIndex(ids, split), truth.astype(np.uint8), classes, groups if is_grouped else None)
             shared[split] = noise(groups)
     folds = (random.permutation(grouping["train"][-1] + 1) % scene.folds)[grouping["train"]]
 

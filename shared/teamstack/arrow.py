@@ -6,6 +6,8 @@
 import numpy as np
 import pyarrow as pa
 
+Column = pa.Array | pa.ChunkedArray
+
 
 def from_numpy(values: np.ndarray) -> pa.Array:
     """A column of numbers or of text."""
@@ -20,8 +22,19 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
-def as_numpy(column: pa.Array) -> np.ndarray:
+def text_scalar(text: str) -> pa.Scalar:
+    return from_numpy(np.array([text], dtype=object))[0]
+
+
+def in_one_piece(column: Column) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # That would copy even one.
+
+
+def as_numpy(column: Column) -> np.ndarray:
     """A column of numbers or truth values, not to be written to. A null becomes NaN, -1 or False."""
+    column = in_one_piece(column)
     if pa.types.is_boolean(column.type):
         return as_numpy(column.cast(pa.int8())) > 0
     floating = pa.types.is_floating(column.type)

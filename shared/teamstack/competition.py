@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from teamstack.choices import CHOICES_FILE, Choices, read_choices
-from teamstack.config import CONFIG_FILE, CompetitionConfig, read_config
-from teamstack.errors import DataError, Problem, UsageError, shown, suggestion
+from teamstack.config import CompetitionConfig, read_config
+from teamstack.errors import DataError, Problem, UsageError, suggestion
 from teamstack.files import write_text
+from teamstack.folders import CONFIG_FILE, find_root
 from teamstack.folds import folds_fingerprint, read_folds
 from teamstack.ids import IdIndex
 from teamstack.image_paths import find_images
@@ -33,7 +34,6 @@ class Competition:
         self.root, self.config = root, config
         self.task = TASKS[config.task]
         self.n_folds = config.folds
-        self._indexes: dict[str, IdIndex] = {}
 
     @cached_property
     def train(self) -> Labels:
@@ -54,7 +54,7 @@ class Competition:
 
     @property
     def test_ids(self) -> np.ndarray:
-        return self.sample.ids
+        return self.ids("test")
 
     @property
     def is_yes_or_no(self) -> bool:
@@ -73,21 +73,18 @@ class Competition:
         return np.column_stack([negative, positive] if self.positive_class else [positive, negative])
 
     def ids(self, split: str) -> np.ndarray:
+        return self.index(split).ids
+
+    def index(self, split: str) -> IdIndex:
         if split == "test":
-            return self.test_ids
+            return self.sample.index
         if split in ("train", "oof"):
-            return self.train.ids
+            return self.train.index
         if split != HOLDOUT:
             raise UsageError(f"the splits are 'train', 'test' and 'holdout', not {split!r}")
         if self.holdout is None:
             raise self._misconfigured("there is no holdout", "Name its labels as `holdout_labels`.")
-        return self.holdout.ids
-
-    def index(self, split: str) -> IdIndex:
-        what = "training" if split in ("train", "oof") else split
-        if what not in self._indexes:
-            self._indexes[what] = IdIndex(self.ids(split), what)
-        return self._indexes[what]
+        return self.holdout.index
 
     @cached_property
     def folds(self) -> np.ndarray:
@@ -196,11 +193,5 @@ class Competition:
 
 def load(start: Path | str | None = None) -> Competition:
     """The competition of the workspace that holds `start`, by default the current folder."""
-    start = Path(start or Path.cwd()).resolve()
-    for folder in (start, *start.parents):
-        if (folder / CONFIG_FILE).is_file():
-            return Competition(folder, read_config(folder / CONFIG_FILE))
-    place = "this folder" if start == Path.cwd() else shown(start)
-    raise UsageError(
-        f"there is no {CONFIG_FILE} in {place} or above it. Run `teamstack init`, or try `teamstack demo`."
-    )
+    root = find_root(start)
+    return Competition(root, read_config(root / CONFIG_FILE))

@@ -8,8 +8,6 @@ from pydantic import Field, field_validator
 from teamstack.metrics import metric_kind
 from teamstack.settings import OneOrMore, Settings, parse_settings, read_yaml
 
-CONFIG_FILE = "competition.yaml"
-
 
 class CompetitionConfig(Settings):
     """Paths are as written in the file: relative to its folder."""

@@ -14,6 +14,8 @@ class Layout:
     separator: str
     names: list[str]
     header_line: int  # Counted from 1.
+    first_rows: list[list[str]]  # A few from under the header.
+    longest_line: int
 
 
 def find_layout(lines: Sequence[str]) -> Layout | None:
@@ -23,17 +25,17 @@ def find_layout(lines: Sequence[str]) -> Layout | None:
                                                          and not _regular_rows(reading[1])))  # fmt: skip
     if not rows:
         return None
-    width = _usual_width(rows)
+    width, longest = _usual_width(rows), max(map(len, lines))
     used = {column for _, cells in rows for column, cell in enumerate(cells[:width]) if cell}
-    for line, cells in rows:
+    for place, (line, cells) in enumerate(rows):
         if _is_title(cells, len(used)):
             continue
         if len(cells) < width:
             # R's write.table gives its row names no header; otherwise the rows end in a separator.
             row_names = len(cells) == width - 1 and width - 1 in used
             cells = ["", *cells] if row_names else cells + [""] * (width - len(cells))
-        return Layout(separator, cells, line)
-    return Layout(separator, rows[0][1], rows[0][0])
+        return Layout(separator, cells, line, [row for _, row in rows[place + 1 :]], longest)
+    return Layout(separator, rows[0][1], rows[0][0], [], longest)
 
 
 def _filled_rows(lines: Sequence[str], separator: str) -> list[tuple[int, list[str]]]:

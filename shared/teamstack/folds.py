@@ -6,10 +6,8 @@ import numpy as np
 
 from teamstack.errors import DataError, Problem, count
 from teamstack.files import fingerprint
-from teamstack.ids import IdIndex
 from teamstack.labels import Labels
 from teamstack.settings import read_yaml, write_yaml
-from teamstack.stratify import stratify
 from teamstack.tables import Table, read_table, write_csv
 
 FOLDS_FILE = Path("folds/folds.csv")
@@ -19,6 +17,8 @@ FORMAT_VERSION = 1
 
 def make_folds(labels: Labels, n_folds: int, seed: int) -> np.ndarray:
     """Each row's fold. It depends on the order of neither the rows nor the classes."""
+    from teamstack.stratify import stratify  # Late: it loads numpy.random, which readers have no use for.
+
     groups = None if labels.groups is None else labels.groups[labels.id_order]
     folds = np.empty(len(labels), dtype=np.int64)
     try:
@@ -29,7 +29,7 @@ def make_folds(labels: Labels, n_folds: int, seed: int) -> np.ndarray:
 
 
 def folds_fingerprint(labels: Labels, folds: np.ndarray) -> str:
-    return fingerprint("\n".join(labels.ids[labels.id_order]), folds[labels.id_order].astype(np.uint8).tobytes())
+    return fingerprint(labels.index.sorted_lines, folds[labels.id_order].astype(np.uint8).tobytes())
 
 
 def write_folds(root: Path, labels: Labels, folds: np.ndarray) -> None:
@@ -55,9 +55,8 @@ def read_folds(root: Path, labels: Labels, n_folds: int) -> np.ndarray:
     table = read_table(path)
     id_column = table.id_column("id", labels.id_header)
     numbers = read_fold_numbers(table, table.require("fold"))
-    index = IdIndex(labels.ids, "training")
-    places = index.locate(table, id_column)
-    if problems := index.problems(table, id_column, places):
+    places = labels.index.locate(table, id_column)
+    if problems := labels.index.problems(table, id_column, places):
         message = "the fold file does not fit the labels, so one of them has changed since the folds were made"
         remedy = (
             f"Restore it from git. If the labels are meant to differ, `teamstack folds --adopt {FOLDS_FILE} --fill "

@@ -8,34 +8,53 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from teamstack.arrow import as_numpy, from_numpy
+from teamstack.arrow import as_numpy, from_numpy, text_scalar
 from teamstack.errors import Problem, count, some
 from teamstack.tables import Table
 
 
-def read_ids(table: Table, column: str) -> np.ndarray:
+def read_ids(table: Table, column: str, what: str) -> "IdIndex":
     """A column in which every row has an id of its own."""
-    ids = table.text(column)
-    distinct = set(ids)
-    if "" in distinct:
-        raise table.error(f"the id in column {column!r} is empty", "Fill it in, or delete the row.", ids.index(""))
-    if len(distinct) < len(ids):
+    cells = table.arrow_text(column)
+    if cells.null_count or not as_numpy(pc.binary_length(cells)).all():
+        row = table.text(column).index("")
+        raise table.error(f"the id in column {column!r} is empty", "Fill it in, or delete the row.", row)
+    if len(cells.unique()) < len(cells):
+        ids = table.text(column)
         repeated = [name for name, times in Counter(ids).items() if times > 1]
         second = ids.index(repeated[0], ids.index(repeated[0]) + 1)
         remedy = f"Keep one row for each image. If {column!r} is not the id, name the right column as `id_column`."
         raise table.error(f"{count(len(repeated), 'id')} repeated: {some(repeated)}", remedy, second)
-    return np.array(ids, dtype=object)
+    return IdIndex(cells, what)
 
 
 class IdIndex:
-    """The ids of one split, ready to be looked up. `what` names them in messages: "test", say."""
+    """The ids of one split, ready to be looked up. `what` names them in messages: "test", say.
 
-    def __init__(self, ids: np.ndarray, what: str) -> None:
-        self.ids, self.what = ids, what
+    They stay in Arrow, and become Python's strings only for a caller that asks for `ids`.
+    """
+
+    def __init__(self, ids: pa.Array | np.ndarray, what: str) -> None:
+        self.arrow, self.what = from_numpy(ids) if isinstance(ids, np.ndarray) else ids, what
+
+    def __len__(self) -> int:
+        return len(self.arrow)
 
     @cached_property
-    def arrow(self) -> pa.Array:
-        return from_numpy(self.ids)
+    def ids(self) -> np.ndarray:
+        return np.array(self.arrow.to_pylist(), dtype=object)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The rows sorted by id: an order that does not depend on the file's. UTF-8 sorts as Python's strings do."""
+        return as_numpy(pc.sort_indices(self.arrow))
+
+    @cached_property
+    def sorted_lines(self) -> bytes:
+        """The ids in that order, one on each line, for a fingerprint."""
+        bounds = from_numpy(np.array([0, len(self)], dtype=np.int32))
+        whole = pa.ListArray.from_arrays(bounds, self.arrow.take(from_numpy(self.order)))
+        return pc.binary_join(whole, text_scalar("\n"))[0].as_buffer().to_pybytes()
 
     def locate(self, table: Table, column: str) -> np.ndarray:
         """For each row of the table, the place of its id among these, or -1."""
@@ -48,9 +67,10 @@ class IdIndex:
         self, table: Table, column: str, places: np.ndarray, wanted: np.ndarray | None = None
     ) -> list[Problem]:
         """Extra, repeated and missing ids. `wanted` marks those that must be there; by default all."""
-        times = np.bincount(places[places >= 0], minlength=len(self.ids))
+        times = np.bincount(places[places >= 0], minlength=len(self))
         extra = np.flatnonzero(places < 0)
-        absent = self.ids[(times == 0) if wanted is None else (times == 0) & wanted].tolist()
+        lacking = (times == 0) if wanted is None else (times == 0) & wanted
+        absent = self.ids[lacking].tolist() if lacking.any() else []
         problems = []
         if len(extra):
             cells = table.text(column)

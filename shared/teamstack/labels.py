@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from teamstack.arrow import from_numpy
+from teamstack.arrow import as_numpy, from_numpy
 from teamstack.config import CompetitionConfig
 from teamstack.errors import DataError, Problem, some, suggestion
 from teamstack.fgvc import read_fgvc
@@ -28,7 +28,7 @@ _ABSENT = ("", "NA", "NaN", "nan", "<NA>", "N/A", "#N/A", "null", "NULL", "None"
 class Labels:
     """`targets` is 0/1 with a column for each class, for both tasks. `groups` holds a number for each row's group."""
 
-    ids: np.ndarray
+    index: IdIndex
     targets: np.ndarray
     classes: tuple[str, ...] = ()
     groups: np.ndarray | None = None
@@ -36,12 +36,15 @@ class Labels:
     label_headers: tuple[str, ...] = ()
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.index)
 
-    @cached_property
+    @property
+    def ids(self) -> np.ndarray:
+        return self.index.ids
+
+    @property
     def id_order(self) -> np.ndarray:
-        """The rows sorted by id: an order that does not depend on the file's."""
-        return np.array(sorted(range(len(self)), key=self.ids.tolist().__getitem__))
+        return self.index.order
 
     @cached_property
     def sorted_targets(self) -> np.ndarray:
@@ -50,8 +53,8 @@ class Labels:
 
     @cached_property
     def fingerprint(self) -> str:
-        ids, classes = "\n".join(self.ids[self.id_order]), "\n".join(sorted(self.classes))
-        return fingerprint(ids, classes, np.packbits(self.sorted_targets).tobytes())
+        classes = "\n".join(sorted(self.classes))
+        return fingerprint(self.index.sorted_lines, classes, np.packbits(self.sorted_targets).tobytes())
 
 
 def read_labels(path: Path, config: CompetitionConfig, classes: Sequence[str] = (), root: Path | None = None) -> Labels:
@@ -62,17 +65,17 @@ def read_labels(path: Path, config: CompetitionConfig, classes: Sequence[str] = 
     id_header = (
         table.require(config.id_column) if config.id_column and not foreign else table.id_column(config.id_column)
     )
-    ids = read_ids(table, id_header)
-    if re.fullmatch(r"(image|img|file)? ?(id|name)", plain_name(ids[0])):
-        raise table.error(f"{ids[0]!r} looks like a second header", "Keep one header row.", 0)
+    index = read_ids(table, id_header, "holdout" if known else "training")
+    if re.fullmatch(r"(image|img|file)? ?(id|name)", plain_name(first := index.arrow[0].as_py())):
+        raise table.error(f"{first!r} looks like a second header", "Keep one header row.", 0)
     headers = [name for name in table.names if name not in (id_header, table.find(config.group))]
     if config.label_columns and not (foreign and len(headers) == 1):
         headers = [table.require(name) for name in config.label_columns]
     if not headers:
         raise table.error("there is no column of labels beside the id", "Separate the columns with commas.")
     targets, classes = read_targets(table, headers, config.task, classes or config.classes)
-    groups = _read_groups(table, ids, id_header, config.group, root) if config.group and root else None
-    return Labels(ids, targets, tuple(classes), groups, id_header, tuple(headers))
+    groups = _read_groups(table, index, id_header, config.group, root) if config.group and root else None
+    return Labels(index, targets, tuple(classes), groups, id_header, tuple(headers))
 
 
 def read_label_table(path: Path) -> Table:
@@ -110,8 +113,8 @@ def sort_classes(names: Iterable[str]) -> list[str]:
 
 def _is_yes_or_no(table: Table, header: str, classes: Sequence[str]) -> bool:
     if classes:
-        return len(classes) == 1 and classes[0] not in table.text(header)
-    cells = {cell.lower() for cell in set(table.text(header))} - {""}
+        return len(classes) == 1 and classes[0] not in table.arrow_text(header).unique().to_pylist()
+    cells = {cell.lower() for cell in table.arrow_text(header).unique().to_pylist() if cell}
     return bool(cells) and cells <= {"0", "1", "0.0", "1.0", "0,0", "1,0", "true", "false", "yes", "no"}
 
 
@@ -129,8 +132,8 @@ def read_name_lists(
     table: Table, header: str, several: bool, classes: Sequence[str]
 ) -> tuple[list[list[int]], np.ndarray, list[str]]:
     """The distinct cells as lists of class numbers, which of them each row holds, and the classes."""
-    distinct: dict[str, int] = {}
-    codes = np.array([distinct.setdefault(cell, len(distinct)) for cell in table.text(header)])
+    encoded = table.arrow_text(header).dictionary_encode(null_encoding="encode")
+    codes, distinct = as_numpy(encoded.indices), [cell or "" for cell in encoded.dictionary.to_pylist()]
     lists = [cell.split() if several else [cell] if cell else [] for cell in distinct]
     if several and classes:
         lists = [
@@ -187,7 +190,7 @@ def _read_names(table: Table, header: str, several: bool, classes: Sequence[str]
     sets = np.zeros((len(lists), len(classes)), dtype=np.uint8)
     for code, members in enumerate(lists):
         sets[code, members] = 1
-    return sets[codes], classes
+    return sets.take(codes, axis=0), classes
 
 
 def _check_one_class_each(table: Table, targets: np.ndarray) -> None:
@@ -198,23 +201,23 @@ def _check_one_class_each(table: Table, targets: np.ndarray) -> None:
         raise table.error(message, "Give each row one class, or set `task: multilabel`.", wrong[0])
 
 
-def _read_groups(table: Table, ids: np.ndarray, id_header: str, group: str, root: Path) -> np.ndarray:
+def _read_groups(table: Table, index: IdIndex, id_header: str, group: str, root: Path) -> np.ndarray:
     """A row with no group, or absent from a groups file, is a group of its own."""
     if Path(group).suffix.lower() in (".csv", ".parquet") and not table.find(group):
         listed = read_table(root / group)
         id_column = listed.id_column("id", id_header)
         column = listed.find("group") or next((name for name in listed.names if name != id_column), "group")
         cells = listed.text(listed.require(column))
-        index = IdIndex(ids, "training")
         places = index.locate(listed, id_column)
-        if problems := index.problems(listed, id_column, places, wanted=np.zeros(len(ids), dtype=bool)):
+        if problems := index.problems(listed, id_column, places, wanted=np.zeros(len(index), dtype=bool)):
             raise DataError(*problems)
-        names = np.full(len(ids), "", dtype=object)
+        names = np.full(len(index), "", dtype=object)
         names[places] = cells
     else:
         names = np.array(table.text(table.require(group)), dtype=object)
     keys = [
-        f"group {name}" if name not in _ABSENT else f"image {image}" for name, image in zip(names, ids, strict=True)
+        f"group {name}" if name not in _ABSENT else f"image {image}"
+        for name, image in zip(names, index.ids, strict=True)
     ]
     numbers = {key: number for number, key in enumerate(sorted(set(keys)))}
     return np.array([numbers[key] for key in keys])

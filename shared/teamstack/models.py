@@ -1,12 +1,12 @@
 """A model's folder of predictions: where it lies and what it holds."""
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from teamstack.competition import Competition
 from teamstack.errors import DataError, Problem, UsageError
+from teamstack.folders import check_name, visible
 from teamstack.predictions import KINDS, SCHEMA_VERSION, Predictions, read_predictions
 from teamstack.settings import read_yaml
 
@@ -33,12 +33,6 @@ class Model:
         return {kind: getattr(self, kind) for kind in KINDS if getattr(self, kind) is not None}
 
 
-def check_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w .+@=-]*", name):
-        raise UsageError(f"{name!r} cannot name a member or a model: use letters, digits, '_', '-' and '.'.")
-    return name
-
-
 def model_folder(root: Path, name: str) -> Path:
     member, slash, model = name.partition("/")
     if not slash:
@@ -48,10 +42,6 @@ def model_folder(root: Path, name: str) -> Path:
 
 def model_name(folder: Path) -> str:
     return f"{folder.parent.parent.name}/{folder.name}"
-
-
-def visible(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith(".")) if folder.is_dir() else []
 
 
 def prediction_files(folder: Path) -> dict[str, list[Path]]:

@@ -12,7 +12,8 @@ import numpy as np
 
 from teamstack.competition import HOLDOUT, Competition, Fold
 from teamstack.errors import DataError, Problem
-from teamstack.models import META_FILE, Model, model_folder, model_name, read_folder, read_meta, visible
+from teamstack.folders import visible
+from teamstack.models import META_FILE, Model, model_folder, model_name, read_folder, read_meta
 from teamstack.predictions import KINDS, Predictions
 
 PARTS = "parts"

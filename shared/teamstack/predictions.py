@@ -37,7 +37,7 @@ def column_name(class_name: str) -> str:
 
 def read_predictions(competition: Competition, path: Path, kind: str) -> tuple[Predictions, list[int]]:
     """The predictions, and for `oof` the folds that they cover. The error, if any, lists every problem."""
-    return check_table(competition, read_table(path), kind)
+    return check_table(competition, read_table(path, fractions=True), kind)
 
 
 def check_table(competition: Competition, table: Table, kind: str) -> tuple[Predictions, list[int]]:
@@ -59,10 +59,10 @@ def check_table(competition: Competition, table: Table, kind: str) -> tuple[Pred
         raise DataError(*problems)
 
     values[lacking] = np.nan
-    if not np.array_equal(places, np.arange(len(index.ids))):
+    if not np.array_equal(places, np.arange(len(index))):
         in_file, in_file_lacking = values, lacking
-        values = np.full((len(index.ids), in_file.shape[1]), np.nan, dtype=np.float32)
-        lacking = np.ones(len(index.ids), dtype=bool)
+        values = np.full((len(index), in_file.shape[1]), np.nan, dtype=np.float32)
+        lacking = np.ones(len(index), dtype=bool)
         values[places], lacking[places] = in_file, in_file_lacking
     return Predictions(values, lacking, table.file), folds_done
 
@@ -111,7 +111,7 @@ def _read_values(
     if not present:
         return np.empty((len(table), 0), dtype=np.float32)
 
-    values = read_matrix(table, present)
+    values = table.matrix(present)
     if complement:
         values = np.hstack([values, 1 - values] if columns[0] else [1 - values, values])
         present *= 2
@@ -120,16 +120,6 @@ def _read_values(
         cell = "" if column is None else f"{present[column]!r} holds {table.cell(present[column], row)!r}: "
         problems.append(table.problem(cell + message, remedy, row))
     return values
-
-
-def read_matrix(table: Table, columns: list[str]) -> np.ndarray:
-    """These columns as one float32 array."""
-    by_column = [table.numbers(name, np.float32) for name in columns]
-    matrix = np.empty((len(table), len(columns)), dtype=np.float32)
-    block = max(256, 2**17 // len(columns))  # Turning a block that fits the processor's cache is several times faster.
-    for start in range(0, len(table), block):
-        matrix[start : start + block] = np.array([column[start : start + block] for column in by_column]).T
-    return matrix
 
 
 def value_faults(values: np.ndarray, missing: np.ndarray, sums_to_one: bool) -> list[tuple[int, int | None, str, str]]:

@@ -21,9 +21,13 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Sample:
     table: Table
-    ids: np.ndarray
+    index: IdIndex
     id_header: str
     answer_headers: list[str]
+
+    @property
+    def ids(self) -> np.ndarray:
+        return self.index.ids
 
     @property
     def holds_probabilities(self) -> bool:
@@ -32,12 +36,12 @@ class Sample:
 
 
 def read_sample(path: Path, id_column: str | None = None) -> Sample:
-    table = read_table(path)
+    table = read_table(path, fractions=True)
     id_header = table.id_column(id_column)
     answer_headers = [name for name in table.names if name != id_header]
     if not answer_headers:
         raise table.error("there is no column for answers beside the id", "Use the contest's sample submission.")
-    return Sample(table, read_ids(table, id_header), id_header, answer_headers)
+    return Sample(table, read_ids(table, id_header, "test"), id_header, answer_headers)
 
 
 def answer_columns(competition: "Competition") -> dict[str, int] | None:
@@ -122,23 +126,21 @@ def score_submission(competition: "Competition", submission: Path, truth: Path) 
     ids, targets = _read_truth(competition, truth)
     table = read_table(submission)
     id_column = table.id_column(competition.sample.id_header)
-    scored = set(ids)
-    unscored = np.array([name for name in competition.test_ids if name not in scored], dtype=object)
-    index = IdIndex(np.concatenate([ids, unscored]), "test")
+    index = IdIndex(pa.concat_arrays([ids, competition.index("test").arrow]).unique(), "test")  # The truth's first.
     places = index.locate(table, id_column)
-    if problems := index.problems(table, id_column, places, wanted=np.arange(len(index.ids)) < len(ids)):
+    if problems := index.problems(table, id_column, places, wanted=np.arange(len(index)) < len(ids)):
         raise DataError(*problems)
     rows = np.flatnonzero(places < len(ids))
     return competition.metric(targets[places[rows]], read_answer(competition, table)[rows])
 
 
-def _read_truth(competition: "Competition", path: Path) -> tuple[np.ndarray, np.ndarray]:
+def _read_truth(competition: "Competition", path: Path) -> tuple[pa.Array, np.ndarray]:
     if path.suffix.lower() == ".json":
         labels = read_labels(path, competition.config, competition.classes)
-        return labels.ids, labels.targets
+        return labels.index.arrow, labels.targets
     table, sample = read_table(path), competition.sample
     id_column = table.id_column(sample.id_header, competition.train.id_header)
-    ids = read_ids(table, id_column)
+    ids = read_ids(table, id_column, "test").arrow
     if len(sample.answer_headers) > 1 and all(map(table.find, sample.answer_headers)):
         renamed = {
             competition.classes[number]: table.columns[table.require(header)]

@@ -6,23 +6,22 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from teamstack.arrow import as_numpy, from_numpy
-from teamstack.csv_layout import find_layout
+from teamstack.arrow import Column, as_numpy, from_numpy, in_one_piece
+from teamstack.csv_reading import is_blank, read_cells, read_layout
 from teamstack.errors import DataError, Problem, some, suggestion
 from teamstack.files import atomic_path, check_readable, not_utf8
 
 MOST_BYTES = 16 * 2**30
 MOST_COLUMNS = 50_000
 MOST_CELLS = 2**32
-MOST_LINE_BYTES = 4 * 2**20
 
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__|\.\.\.\d+")
 _TRUTH_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -33,8 +32,9 @@ class Table:
     """Named columns. One without a header, such as the row numbers that pandas and R write, is named ""."""
 
     file: Path
-    columns: dict[str, pa.Array]
+    columns: dict[str, Column]
     rows: np.ndarray  # Each row's number in the file, as an editor shows it.
+    parsed_early: bool = False  # Then the text of a float32 column has to be read from the file again.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -46,9 +46,9 @@ class Table:
     def find(self, *candidates: str | None) -> str | None:
         """The column under the first of these names that the table has, in any letter case."""
         wanted = [name for name in candidates if name]
-        exact = [name for name in wanted if name in self.columns]
-        loose = [self._by_plain_name[key] for key in map(plain_name, wanted) if key in self._by_plain_name]
-        return next(iter(exact + loose), None)
+        exact = (name for name in wanted if name in self.columns)
+        loose = (self._by_plain_name[key] for key in map(plain_name, wanted) if key in self._by_plain_name)
+        return next(chain(exact, loose), None)
 
     def require(self, *candidates: str | None) -> str:
         found = self.find(*candidates)
@@ -70,30 +70,34 @@ class Table:
 
     def arrow_text(self, name: str) -> pa.Array:
         try:
-            return pc.utf8_trim_whitespace(self.columns[name].cast(pa.string()))
+            return in_one_piece(pc.utf8_trim_whitespace(self._as_written(name).cast(pa.string())))
         except pa.ArrowException:
             raise self.error(f"the column {name!r} holds {self.columns[name].type}", "Save it as text.") from None
 
     def text(self, name: str) -> list[str]:
-        return [cell or "" for cell in self.arrow_text(name).to_pylist()]
+        cells = self.arrow_text(name)
+        return [cell or "" for cell in cells.to_pylist()] if cells.null_count else cells.to_pylist()
 
     def numbers(self, name: str, dtype: type = np.float64) -> np.ndarray:
         """NaN wherever a cell is no number."""
-        try:
-            return as_numpy(self.columns[name].cast(pa.from_numpy_dtype(dtype), safe=False))
-        except pa.ArrowException:
-            cells = self.arrow_text(name)
-        try:
-            return as_numpy(pc.replace_substring(cells, ",", ".").cast(pa.from_numpy_dtype(dtype)))
-        except pa.ArrowException:
-            return np.array([_number(cell or "") for cell in cells.to_pylist()], dtype=dtype)
+        return as_numpy(self._arrow_numbers(name, pa.from_numpy_dtype(dtype)))
 
-    def take(self, indices: np.ndarray) -> "Table":
-        chosen = from_numpy(indices)
-        return Table(self.file, {name: cells.take(chosen) for name, cells in self.columns.items()}, self.rows[indices])
+    def matrix(self, names: Sequence[str]) -> np.ndarray:
+        """These columns as one new float32 array."""
+        columns = pa.Table.from_arrays([self._arrow_numbers(name, pa.float32()) for name in names], list(names))
+        matrix, start = np.empty(columns.shape, dtype=np.float32), 0
+        for batch in columns.to_batches(max_chunksize=2048):  # Turning a block that fits the cache is twice as fast.
+            if len(batch):
+                matrix[start : start + len(batch)] = batch.to_tensor(null_to_nan=True).to_numpy()
+                start += len(batch)
+        return matrix
+
+    def rows_of(self, name: str, indices: np.ndarray) -> "Table":
+        """Some rows of one column."""
+        return Table(self.file, {name: self._as_written(name).take(from_numpy(indices))}, self.rows[indices])
 
     def cell(self, name: str, index: int | np.integer) -> str:
-        value = self.columns[name][int(index)].as_py()
+        value = self._as_written(name)[int(index)].as_py()
         return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)[:80]
 
     def problem(self, message: str, remedy: str, index: int | np.integer | None = None) -> Problem:
@@ -102,6 +106,25 @@ class Table:
     def error(self, message: str, remedy: str, index: int | np.integer | None = None) -> DataError:
         return DataError(self.problem(message, remedy, index))
 
+    def _arrow_numbers(self, name: str, kind: pa.DataType) -> Column:
+        column = self.columns[name]
+        try:
+            return column if column.type == kind else column.cast(kind, safe=False)
+        except pa.ArrowException:
+            cells = self.arrow_text(name)
+        try:
+            return pc.replace_substring(cells, ",", ".").cast(kind)
+        except pa.ArrowException:
+            return from_numpy(np.array([_number(cell or "") for cell in cells.to_pylist()])).cast(kind, safe=False)
+
+    def _as_written(self, name: str) -> Column:
+        parsed = self.columns[name].type == pa.float32() and self.parsed_early
+        return (self._as_text if parsed else self).columns[name]
+
+    @cached_property
+    def _as_text(self) -> "Table":
+        return read_table(self.file)
+
     @cached_property
     def _by_plain_name(self) -> dict[str, str]:
         keys = {name: plain_name(name) for name in self.names}
@@ -109,6 +132,7 @@ class Table:
         return {key: name for name, key in keys.items() if key and times[key] == 1}
 
 
+@lru_cache(maxsize=MOST_COLUMNS)
 def plain_name(name: str) -> str:
     """A header less what tools change in it: letter case, punctuation, a float's .0, and R's X before a digit."""
     name = re.sub(r"(?<=\d)\.0$", "", unicodedata.normalize("NFC", name))
@@ -123,13 +147,15 @@ def _number(cell: str) -> float:
         return _TRUTH_WORDS.get(cell, np.nan)
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path, fractions: bool = False) -> Table:
+    """`fractions` says that it is mostly numbers, wanted as float32. Then CSV takes half the time and memory."""
     path = Path(path)
     check_readable(path, MOST_BYTES)
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip", ".gz", ".pkl", ".pickle"):
         raise DataError(Problem(path, f"{path.suffix} files are not read", "Unpack it, or save it as CSV or Parquet."))
+    is_parquet = path.suffix.lower() == ".parquet"
     try:
-        names, columns, rows = _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_csv(path)
+        names, columns, rows = _read_parquet(path) if is_parquet else _read_csv(path, fractions)
     except UnicodeDecodeError:
         raise not_utf8(path) from None
     except (pa.ArrowException, OSError) as error:
@@ -146,9 +172,9 @@ def read_table(path: Path) -> Table:
     if repeated:
         remedy = "Start the file with a header row that gives each column its own name."
         raise DataError(Problem(path, f"more than one column is named {some(repeated)}", remedy))
-    table = Table(path, {}, rows)
+    table = Table(path, {}, rows, parsed_early=fractions and not is_parquet)
     for name, column in zip(names, columns, strict=True):
-        if name or not _blank(column).all():
+        if name or not is_blank(column):
             table.columns.setdefault(name, column)
     if not len(table) or not table.names:
         raise table.error("the file has no rows under a header", "Write it again.")
@@ -161,77 +187,23 @@ def _check_size(path: Path, rows: int, columns: int) -> None:
         raise DataError(Problem(path, message, "Check that it is the right file."))
 
 
-def _read_parquet(path: Path) -> tuple[list[str], list[pa.Array], np.ndarray]:
+def _read_parquet(path: Path) -> tuple[list[str], list[Column], np.ndarray]:
     from pyarrow.parquet import ParquetFile
 
-    with ParquetFile(path) as file:
-        _check_size(path, file.metadata.num_rows, file.metadata.num_columns)
-        table = file.read()
+    with ParquetFile(path, pre_buffer=False) as file:  # Reading ahead is for remote stores, and holds a second copy.
+        rows, columns = file.metadata.num_rows, file.metadata.num_columns
+        _check_size(path, rows, columns)
+        table = file.read(use_threads=rows * columns > 2**20)
     table.validate(full=True)
-    return table.column_names, [column.combine_chunks() for column in table.columns], np.arange(len(table)) + 1
+    return table.column_names, table.columns, np.arange(len(table)) + 1
 
 
-def _read_csv(path: Path) -> tuple[list[str], list[pa.Array], np.ndarray]:
-    from pyarrow import csv as arrow_csv
-
-    with path.open(encoding="utf-8-sig") as stream:
-        head = list(islice(iter(lambda: stream.readline(MOST_LINE_BYTES), ""), 40))
-    if any("\0" in line for line in head):
-        raise not_utf8(path)
-    if any(len(line) >= MOST_LINE_BYTES for line in head):
-        message = f"a line is past the limit of {MOST_LINE_BYTES // 2**20} MiB"
-        raise DataError(Problem(path, message, "Check that it is the right file."))
-    layout = find_layout(head)
-    if layout is None or layout.header_line >= len(head):
+def _read_csv(path: Path, fractions: bool) -> tuple[list[str], list[Column], np.ndarray]:
+    layout = read_layout(path)
+    if layout is None:
         return [], [], np.arange(0)
     _check_size(path, 1, len(layout.names))
-
-    skipped: list[arrow_csv.InvalidRow] = []
-
-    def skip(row: arrow_csv.InvalidRow) -> str:
-        skipped.append(row)
-        return "skip" if len(skipped) < 100_000 else "error"
-
-    places = [str(place) for place in range(len(layout.names))]
-    block_bytes = max(2**19, 64 * min(max(map(len, head)), MOST_LINE_BYTES // 8))  # Small blocks stay in the cache.
-    table = arrow_csv.read_csv(
-        path,
-        # One thread, since only then does Arrow number the rows that it refuses.
-        read_options=arrow_csv.ReadOptions(
-            use_threads=False, skip_rows=layout.header_line, column_names=places, block_size=block_bytes
-        ),
-        parse_options=arrow_csv.ParseOptions(
-            delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip
-        ),
-        convert_options=arrow_csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
-    )
-    for row in skipped:
-        if row.text.strip(f" \t\x1a{layout.separator}") and not row.text.startswith("#"):
-            message = f"the row has {row.actual_columns} cells and the header {row.expected_columns}: {row.text[:60]!r}"
-            remedy = f"Give each row one cell for each column, and quote a cell that holds {layout.separator!r}."
-            raise DataError(Problem(path, message, remedy, row.number))
-    rows = np.arange(len(table) + len(skipped)) + layout.header_line + 1
-    rows = rows[~np.isin(rows, [row.number for row in skipped])]
-    columns = [column.combine_chunks() for column in table.columns]
-    keep = ~(_all_cells_are(columns, [""] * len(columns)) | _all_cells_are(columns, layout.names))
-    if not keep.all():
-        kept = from_numpy(np.flatnonzero(keep))
-        columns, rows = [column.take(kept) for column in columns], rows[keep]
-    return layout.names, columns, rows
-
-
-def _all_cells_are(columns: Sequence[pa.Array], cells: Sequence[str]) -> np.ndarray:
-    """Marks empty rows, and the headers left in the middle of files that were joined end to end."""
-    same = np.ones(len(columns[0]), dtype=bool)
-    for column, cell in zip(columns, cells, strict=True):
-        same &= as_numpy(pc.equal(pc.utf8_trim_whitespace(column), from_numpy(np.array([cell]))[0]))
-        if not same.any():
-            break
-    return same
-
-
-def _blank(column: pa.Array) -> np.ndarray:
-    return _all_cells_are([column], [""]) if column.type == pa.string() else np.zeros(len(column), dtype=bool)
+    return layout.names, *read_cells(path, layout, fractions)
 
 
 def write_csv(path: Path, columns: Mapping[str, Iterable[object]]) -> None:

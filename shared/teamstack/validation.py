@@ -8,10 +8,10 @@ from pathlib import Path
 
 from teamstack.choices import CHOICES_FILE, names
 from teamstack.competition import Competition
-from teamstack.config import CONFIG_FILE
 from teamstack.errors import DataError, Problem, UsageError, count, shown, some, suggestion
+from teamstack.folders import CONFIG_FILE, visible
 from teamstack.folds import FOLDS_FILE, RECORD_FILE, changes_since_made
-from teamstack.models import META_FILE, Model, model_name, prediction_files, read_folder, visible
+from teamstack.models import META_FILE, Model, model_name, prediction_files, read_folder
 from teamstack.parts import PARTS, REPLACING, assemble, current_run, newer_run, saved_parts
 from teamstack.progress import track
 from teamstack.submission import answer_columns
@@ -104,8 +104,7 @@ def _audit(competition: Competition, models: list[Model], others: bool) -> list[
 def _check_competition(competition: Competition, needs_folds: bool) -> list[Problem]:
     """Read all that the models are checked against, once, before the threads ask for it."""
     _ = competition.exclusive, competition.alone, competition.test_prior
-    for split in ("train", "test", *(["holdout"] if competition.holdout else [])):
-        _ = competition.index(split).arrow
+    _ = competition.train, competition.sample, competition.holdout
     if not competition.config.metric.count(".py:"):  # The form follows from the team's own metric, which is code.
         _ = competition.metric, answer_columns(competition)
     if needs_folds or (competition.root / FOLDS_FILE).exists():

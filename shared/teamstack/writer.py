@@ -118,9 +118,7 @@ class PredictionWriter:
     @cached_property
     def _ids_key(self) -> str:
         holdout = self.competition.holdout
-        return fingerprint(
-            *("\n".join(sorted(ids)) for ids in (self.competition.test_ids, holdout.ids if holdout else ()))
-        )
+        return fingerprint(self.competition.index("test").sorted_lines, holdout.index.sorted_lines if holdout else "")
 
     def _is_current(self, folder: Path, fold: Fold) -> bool:
         meta = read_meta(folder)

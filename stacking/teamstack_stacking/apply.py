@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from teamstack.competition import Competition
 from teamstack.errors import DataError, Problem, UsageError, shown, some
-from teamstack.ids import read_ids
+from teamstack.ids import IdIndex, read_ids
 from teamstack.predictions import check_table
 from teamstack.submission import write_submission
 from teamstack.tables import read_table
@@ -20,13 +19,9 @@ from teamstack_stacking.run import RECORD, RUN_FILES
 class _OtherImages(Competition):
     """The competition with other test ids, so that their files get the checks of any test file."""
 
-    def __init__(self, competition: Competition, ids: np.ndarray) -> None:
+    def __init__(self, competition: Competition, index: IdIndex) -> None:
         super().__init__(competition.root, competition.config)
-        self.train, self.sample, self._ids = competition.train, competition.sample, ids
-
-    @property
-    def test_ids(self) -> np.ndarray:
-        return self._ids
+        self.train, self.sample = competition.train, replace(competition.sample, index=index)
 
 
 def apply_run(competition: Competition, run: Path, folder: Path, out: Path) -> int:
@@ -61,16 +56,16 @@ def apply_run(competition: Competition, run: Path, folder: Path, out: Path) -> i
     if out.resolve() in {path.resolve() for path in kept}:
         raise UsageError(f"{shown(out)} belongs to the workspace, the run or the predictions. Give --out another file.")
 
-    first = read_table(found[recipe.models[0]][0])
-    ids = read_ids(first, first.id_column("id", competition.train.id_header, competition.sample.id_header))
-    images, predictions = _OtherImages(competition, ids), {}
+    first = read_table(found[recipe.models[0]][0], fractions=True)
+    index = read_ids(first, first.id_column("id", competition.train.id_header, competition.sample.id_header), "test")
+    images, predictions = _OtherImages(competition, index), {}
     for name, (path,) in found.items():
         try:
-            predictions[name] = check_table(images, read_table(path), "test")[0].values
+            predictions[name] = check_table(images, read_table(path, fractions=True), "test")[0].values
         except DataError as error:
             problems += error.problems
     if problems:
         raise DataError(*problems, f"Every file must list the ids of {shown(first.file)}.")
     probabilities = recipe.ensemble.predict(predictions, competition.task)
-    write_submission(competition, recipe.rule.decide(probabilities, competition.metric), out, ids)
-    return len(ids)
+    write_submission(competition, recipe.rule.decide(probabilities, competition.metric), out, index.ids)
+    return len(index)

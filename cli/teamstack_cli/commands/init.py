@@ -23,8 +23,9 @@ def command(
     force: Annotated[bool, typer.Option("--force", help="Replace an existing competition.yaml.")] = False,
 ) -> None:
     """Look at a contest's files, and write competition.yaml and the example members."""
-    from teamstack.config import CONFIG_FILE, read_config
+    from teamstack.config import read_config
     from teamstack.errors import UsageError, shown, suggestion
+    from teamstack.folders import CONFIG_FILE
     from teamstack.progress import say
     from teamstack_cli.setup.describe import Hints, describe
     from teamstack_cli.setup.presets import PRESETS

@@ -6,11 +6,10 @@ import numpy as np
 from PIL import Image
 
 from teamstack.competition import load
-from teamstack.config import CONFIG_FILE
 from teamstack.errors import UsageError, shown
 from teamstack.files import write_text
+from teamstack.folders import CONFIG_FILE, visible
 from teamstack.folds import FOLDS_FILE, make_folds, write_folds
-from teamstack.models import visible
 from teamstack.progress import say, track
 from teamstack.tables import write_csv
 from teamstack_cli.demo.chips import WEATHER, paint_chip

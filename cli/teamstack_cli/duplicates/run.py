@@ -9,9 +9,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from teamstack.competition import Competition
-from teamstack.config import CONFIG_FILE
 from teamstack.errors import DataError, UsageError, count, shown, some
 from teamstack.files import atomic_path
+from teamstack.folders import CONFIG_FILE
 from teamstack.progress import say
 from teamstack.tables import write_csv
 from teamstack_cli.duplicates.page import Image, Match, write_page

@@ -7,9 +7,9 @@ from itertools import combinations
 from typing import Any
 
 from teamstack.competition import Competition
-from teamstack.config import CONFIG_FILE
 from teamstack.errors import DataError, Problem, UsageError, count, shown, some
 from teamstack.files import locked, write_text
+from teamstack.folders import CONFIG_FILE
 from teamstack.progress import say, track
 from teamstack.tables import write_csv
 from teamstack_cli.fetch.cells import as_text

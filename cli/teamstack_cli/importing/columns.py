@@ -8,7 +8,7 @@ import numpy as np
 from teamstack.arrow import from_numpy
 from teamstack.competition import Competition
 from teamstack.errors import UsageError, shown, some
-from teamstack.predictions import RANGE_TOLERANCE, read_matrix
+from teamstack.predictions import RANGE_TOLERANCE
 from teamstack.tables import Table, plain_name
 
 SCALES = ("probabilities", "logits", "log", "percent")
@@ -64,7 +64,7 @@ def map_columns(
         for key, columns in usable.items():
             # Parsed once, here, for all that follows.
             table.columns.update({name: from_numpy(table.numbers(name, np.float32)) for name in columns})
-            values = read_matrix(table, columns)[evidence.rows]
+            values = table.matrix(columns)[evidence.rows]
             if len(values) and np.array_equal(values, evidence.targets[:, -len(columns) :]):
                 raise table.error(f"the columns {key!r} are the true labels", "Name the predictions with --columns.")
             if families is named:

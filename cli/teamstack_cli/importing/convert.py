@@ -10,7 +10,7 @@ import numpy as np
 from teamstack.competition import Competition
 from teamstack.errors import DataError, Problem, UsageError, count, shown, some
 from teamstack.models import Model
-from teamstack.predictions import Predictions, fold_problems, read_matrix, read_missing, value_faults
+from teamstack.predictions import Predictions, fold_problems, read_missing, value_faults
 from teamstack_cli.importing.columns import Evidence, Mapping, map_columns, to_probabilities
 from teamstack_cli.importing.sources import Source, splits_of
 
@@ -57,7 +57,7 @@ def read_pieces(competition: Competition, sources: list[Source], options: Option
             )
         problems = list[Problem]()
         lacking = read_missing(table, missing_column, problems)
-        raw = read_matrix(table, mapping.columns)
+        raw = table.matrix(mapping.columns)
         raw[lacking] = np.nan
         values, scale = to_probabilities(competition, table, raw, mapping, options.scale)
         faults = value_faults(values, lacking, sums_to_one=competition.task.name == "multiclass")
@@ -178,7 +178,7 @@ def _fold_problems(competition: Competition, piece: Piece, n_files: int, options
     if options.team_folds:
         return []
     if column:
-        return fold_problems(competition, table.take(piece.rows), column, piece.places, any_numbering=True)
+        return fold_problems(competition, table.rows_of(column, piece.rows), column, piece.places, any_numbering=True)
     spanned = len(np.unique(competition.folds[piece.places]))
     if spanned == 1:
         return []

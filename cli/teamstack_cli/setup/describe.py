@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from teamstack.competition import Competition
-from teamstack.config import CONFIG_FILE, CompetitionConfig
+from teamstack.config import CompetitionConfig
 from teamstack.errors import UsageError, shown
 from teamstack.fgvc import read_fgvc
+from teamstack.folders import CONFIG_FILE
 from teamstack.image_paths import image_stem
 from teamstack.labels import read_label_table
 from teamstack.progress import say

@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
-from teamstack.config import CONFIG_FILE, CompetitionConfig
+from teamstack.config import CompetitionConfig
 from teamstack.files import write_text
+from teamstack.folders import CONFIG_FILE
 from teamstack.image_paths import IMAGE_ENDINGS
 from teamstack.settings import parse_settings
 from teamstack_cli.members import Member, trainable_folders
