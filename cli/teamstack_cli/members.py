@@ -4,14 +4,16 @@ import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, field_validator
 
-from teamstack.competition import Competition
-from teamstack.errors import UsageError, suggestion
-from teamstack.models import visible
+from teamstack.errors import DataError, UsageError, suggestion
+from teamstack.folders import visible
 from teamstack.settings import OneOrMore, Settings, parse_settings, read_yaml
+
+if TYPE_CHECKING:
+    from teamstack.competition import Competition
 
 MEMBER_FILE = "member.yaml"
 
@@ -78,7 +80,20 @@ def trainable_folders(members: Path) -> list[Path]:
     return [folder for folder in visible(members) if (folder / "train.py").exists() or (folder / MEMBER_FILE).exists()]
 
 
-def find_models(competition: Competition, name: str) -> list[ModelRef]:
+def suitable_models(competition: "Competition") -> tuple[list[ModelRef], list[DataError]]:
+    """The models of every member that suits the task, and an error for each member that cannot be read."""
+    models, errors = [], []
+    for folder in trainable_folders(competition.root / "members"):
+        try:
+            member = Member.at(folder)
+        except DataError as error:
+            errors.append(error)
+        else:
+            models += member.models() if member.suits(competition.task.name) else []
+    return models, errors
+
+
+def find_models(competition: "Competition", name: str) -> list[ModelRef]:
     """The models that `MEMBER` or `MEMBER/MODEL` stands for."""
     member, _, model = name.strip("/").removeprefix("members/").partition("/")
     folders = {folder.name: folder for folder in trainable_folders(competition.root / "members")}
@@ -93,7 +108,7 @@ def find_models(competition: Competition, name: str) -> list[ModelRef]:
     return chosen
 
 
-def find_model(competition: Competition, name: str) -> ModelRef:
+def find_model(competition: "Competition", name: str) -> ModelRef:
     models = find_models(competition, name)
     if len(models) > 1:
         raise UsageError(f"name one model: {', '.join(model.name for model in models)}.")

@@ -6,10 +6,16 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from teamstack.validation import check_team
+from teamstack_cli.runner.pools import usable_cores
+from teamstack_cli.runner.process import Launch, run_process
 
 SCRIPT = """
 import os, time
@@ -19,7 +25,7 @@ job = teamstack.Job.from_arguments()
 competition = job.competition
 for fold in job.folds:
     with open("started.log", "a") as log:
-        print(job.member, fold, os.environ.get("CUDA_VISIBLE_DEVICES", "cpu"), os.getppid(), file=log)
+        print(job.member, fold, os.environ.get("CUDA_VISIBLE_DEVICES", "cpu"), file=log)
     if os.path.exists(f"fail_{job.member}_{fold}"):
         raise SystemExit("out of memory")
     while os.path.exists(f"wait_{fold}"):
@@ -137,39 +143,91 @@ def wait_for(condition):
     return found
 
 
-def test_a_cluster_that_loses_a_worker_in_mid_job_hands_in_each_fold_once(workspace, member, started, tmp_path):
-    competition = workspace()
-    member("a")
-    (tmp_path / "wait_1").touch()
+@pytest.fixture
+def cluster(tmp_path):
+    """A scheduler on loopback. .worker() and .train() start processes, each in a group of its own."""
     processes = []
+    quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
 
-    def start(*arguments):
-        processes.append(subprocess.Popen([sys.executable, "-m", *arguments], cwd=tmp_path, start_new_session=True))
+    def start(*arguments, **options):
+        command = [sys.executable, "-m", *arguments]
+        processes.append(subprocess.Popen(command, cwd=tmp_path, env=environment, start_new_session=True, **options))
         return processes[-1]
 
     try:
-        quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        start("distributed.cli.dask_scheduler", *quiet, "--port", "0", "--scheduler-file", "scheduler.json")
+        scheduler = start("distributed.cli.dask_scheduler", *quiet, "--port", "0", "--scheduler-file", "scheduler.json")
         file = tmp_path / "scheduler.json"
-        address = json.loads(wait_for(lambda: file.exists() and file.read_text().endswith("}") and file.read_text()))[
-            "address"
-        ]
-        for _ in range(2):
-            start("distributed.cli.dask_worker", address, *quiet, "--nthreads", "1", "--no-nanny")
-        runner = start("teamstack_cli", "train", "a", "--scheduler", address)
-        (busy,) = wait_for(lambda: [int(line[3]) for line in started(clear=False) if line[1] == "1"])
-        os.killpg(busy, signal.SIGKILL)  # The machine dies: the worker, and the member that it runs.
-        (tmp_path / "wait_1").unlink()
-        assert runner.wait(90) == 0
+        wait_for(lambda: file.exists() and file.read_text().endswith("}"))
+        address = json.loads(file.read_text())["address"]
+        yield SimpleNamespace(
+            scheduler=scheduler,
+            worker=lambda *flags: start("distributed.cli.dask_worker", address, *quiet, "--nthreads", "1", *flags),
+            train=lambda *names: start(
+                "teamstack_cli", "train", *names, "--scheduler", address, stderr=subprocess.PIPE, text=True
+            ),
+        )
     finally:
         for process in processes:
-            if process.poll() is None:
+            with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-    assert sorted(line[1] for line in started()) == ["0", "1", "1", "2"]
+            process.communicate()
+
+
+def test_a_cluster_that_loses_a_worker_runs_its_job_again_and_no_other(workspace, member, started, cluster, tmp_path):
+    competition = workspace()
+    (member("once", script="", config="command: sh run.sh") / "run.sh").write_text("echo once - >> started.log; exit 1")
+    member("a")
+    (tmp_path / "wait_1").touch()
+    first, runner = cluster.worker("--no-nanny"), cluster.train("once", "a")
+    wait_for(lambda: {"-", "1"} <= {line[1] for line in started(clear=False)})
+    os.killpg(first.pid, signal.SIGKILL)  # The machine dies: the worker, and the member that it runs.
+    (tmp_path / "wait_1").unlink()
+    cluster.worker("--no-nanny")
+    assert (runner.wait(90), "once/net, failed with status 1" in runner.stderr.read()) == (1, True)
+    assert sorted(line[1] for line in started()) == ["-", "0", "1", "1", "2"]
     (model,) = check_team(competition).models
     assert model.folds_done == [0, 1, 2]
     assert not model.oof.missing.any()
+
+
+def test_a_cluster_s_job_is_heard_has_its_cores_and_ends_with_the_command(workspace, member, cluster):
+    workspace()
+    script = 'sleep 600 & echo "report $! $OMP_NUM_THREADS ${MKL_NUM_THREADS-no} ${MALLOC_TRIM_THRESHOLD_-no}"; wait'
+    (member("a", script="", config="command: sh run.sh") / "run.sh").write_text(script)
+    cluster.worker()
+    for ending in ("interrupted", "the scheduler dies"):
+        runner = cluster.train("a")
+        pid, *settings = next(line for line in runner.stderr if line.startswith("[a/net] report")).split()[2:]
+        assert settings == [str(usable_cores()), "no", "no"]
+        helper = psutil.Process(int(pid))
+        if ending == "interrupted":
+            runner.send_signal(signal.SIGINT)
+        else:
+            cluster.scheduler.kill()
+        last_words = runner.stderr.read()
+        assert runner.wait() != 0 and "Traceback" not in last_words
+        wait_for(partial(has_ended, helper))
+    assert "the connection to the scheduler was lost" in last_words
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_a_helper_left_running_does_not_hold_up_the_runner(tmp_path):
+    launch = Launch("a", ["sh", "-c", "sleep 600 & echo $!; kill -9 $$"], tmp_path, tmp_path / "log")
+    outcome = run_process(launch, os.environ)
+    os.kill(int(outcome.tail[0]), signal.SIGKILL)  # Fails if the runner waited for its end.
+    assert "signal 9" in outcome.failure
+
+
+def test_a_machine_without_the_workspace_says_so_and_makes_none(tmp_path):
+    root = tmp_path / "unmounted"
+    outcome = run_process(Launch("a", ["true"], root, root / "logs/a.log"), os.environ)
+    assert ("has no folder" in outcome.failure, root.exists()) == (True, False)
 
 
 def test_two_commands_at_once_train_each_fold_once(workspace, member, started, tmp_path):

@@ -29,35 +29,28 @@ def command(
 
     from teamstack.competition import load
     from teamstack.errors import DataError, UsageError
-    from teamstack.progress import say
-    from teamstack_cli.members import Member, ModelRef, find_models, trainable_folders
+    from teamstack.progress import say, track
+    from teamstack_cli.members import ModelRef, find_models, suitable_models
     from teamstack_cli.runner.plan import Request, plan_model
-    from teamstack_cli.runner.pools import cluster_pool, local_pool
-    from teamstack_cli.runner.training import train_models
 
     if names and everyone:
         raise UsageError("give names or --all, not both.")
+    if scheduler and jobs > 1:
+        raise UsageError("--jobs is for this machine. On a cluster, start the workers with --nthreads instead.")
     competition = load()
     task = competition.task.name
     request = Request(folds, overrides or (), force, named=not everyone)
-    unreadable = False
+    unreadable: list[DataError] = []
     if names:
         models = list({model.name: model for name in names for model in find_models(competition, name)}.values())
-        for model in models:
-            if not model.member.suits(task):
-                raise UsageError(f"{model.member.name} is not for {task} tasks; see `tasks` in its member.yaml.")
     else:
-        models = []
-        for folder in trainable_folders(competition.root / "members"):
-            try:
-                member = Member.at(folder)
-            except DataError as error:
-                say(f"error: {error}")
-                unreadable = True
-            else:
-                models += member.models() if member.suits(task) else []
+        models, unreadable = suitable_models(competition)
+    for error in unreadable:
+        say(f"error: {error}")
     if not models:
         raise UsageError(f"no member has a model for {task} tasks. Start one with `teamstack new NAME`.")
+    if unsuited := [model.member.name for model in models if not model.member.suits(task)]:
+        raise UsageError(f"{unsuited[0]} is not for {task} tasks; see `tasks` in its member.yaml.")
 
     def state(model: ModelRef) -> str:
         try:
@@ -66,9 +59,15 @@ def command(
             return f"not ready: {error.problems[0].message if error.problems else error}"
 
     if not names and not everyone:
-        print_table([{"model": model.name, "state": state(model)} for model in models], as_json)
+        print_table([{"model": model.name, "state": state(model)} for model in track(models, "Planning")], as_json)
         say("Train with `teamstack train MEMBER[/MODEL]`, or `teamstack train --all`.")
         return
+
+    from teamstack_cli.runner.pools import local_pool
+    from teamstack_cli.runner.training import train_models
+
+    if scheduler:
+        from teamstack_cli.runner.cluster import cluster_pool
     with cluster_pool(scheduler) if scheduler else local_pool(jobs) as pool:
         results = train_models(competition, models, request, pool)
     print_table(

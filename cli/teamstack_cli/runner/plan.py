@@ -7,10 +7,10 @@ from graphlib import CycleError, TopologicalSorter
 
 from teamstack.competition import HOLDOUT, Competition, Fold
 from teamstack.errors import DataError, UsageError
+from teamstack.folders import visible
 from teamstack.folds import FOLDS_FILE
 from teamstack.job import Job, parse_folds
-from teamstack.models import model_folder, read_meta
-from teamstack.validation import check_team
+from teamstack.models import read_meta
 from teamstack_cli.members import ModelRef
 
 
@@ -26,7 +26,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Plan:
+    """`folds` are those of `asked` that are to be trained, and `state` says why."""
+
     model: ModelRef
+    job: Job
     asked: list[Fold]
     folds: list[Fold]
     state: str
@@ -39,45 +42,62 @@ def plan_model(competition: Competition, model: ModelRef, request: Request) -> P
     if request.force:
         if HOLDOUT not in asked and len(asked) < competition.n_folds:
             raise UsageError("--force discards all of a model's folds, so it takes no list of some. Leave out --folds.")
-        return Plan(model, asked, asked, "to train again")
-    # A script with arguments of its own saves its folds under no recipe.
-    without_recipe = competition.writer(model.name)
-    folds = [fold for fold in job.folds if request.overrides or not without_recipe.done(fold)]
+        return Plan(model, job, asked, asked, "to train again")
+    folds = _unsaved(job, job.folds, request)
     if not folds:
-        return Plan(model, asked, [], "done")
+        return Plan(model, job, asked, [], "done")
     if len(folds) < len(asked):
-        return Plan(model, asked, folds, f"{len(asked) - len(folds)} of {len(asked)} folds done")
-    if request.overrides or not has_predictions(competition, model, asked):
-        return Plan(model, asked, folds, "to train")
+        return Plan(model, job, asked, folds, f"{len(asked) - len(folds)} of {len(asked)} folds done")
+    if request.overrides or not _has_predictions(job, asked):
+        return Plan(model, job, asked, folds, "to train")
     meta = read_meta(job.writer.folder)
     if not meta.get("recipe_key") and not meta.get("retraining"):
-        return Plan(model, asked, [], "done")
+        return Plan(model, job, asked, [], "done")
     if request.named or meta.get("retraining"):
-        return Plan(model, asked, folds, "changed since it was trained")
-    return Plan(model, asked, [], "changed since it was trained; name it to train it again")
+        return Plan(model, job, asked, folds, "changed since it was trained")
+    return Plan(model, job, asked, [], "changed since it was trained; name it to train it again")
 
 
-def has_predictions(competition: Competition, model: ModelRef, folds: Sequence[Fold]) -> bool:
-    """Whether sound predictions for these folds lie in the model's folder, whoever wrote them."""
-    folder = model_folder(competition.root, model.name)
-    try:
-        team = check_team(competition, [folder], audited=False)
-    except (DataError, UsageError):
-        return False
-    return any(
-        bool(found.holdout and found.test) if HOLDOUT in folds else set(folds) <= set(found.folds_done)
-        for found in team.models + team.pending
-    )
-
-
-def prepare(competition: Competition, plan: Plan, request: Request) -> None:
+def prepare(plan: Plan, request: Request) -> None:
     """Forget the run that --force replaces, or write the files of one whose folds are all saved."""
-    job = Job.for_training(competition, plan.model.file, plan.asked, request.overrides)
+    job = plan.job
     if request.force:
         job.writer.discard(plan.asked[0])
         shutil.rmtree(job.work_dir, ignore_errors=True)
     elif not job.folds and (request.named or request.overrides):
         job.writer.finish(plan.asked[0])
+
+
+def is_delivered(plan: Plan, request: Request) -> bool:
+    """Whether the member, which has run, handed in what it was asked for."""
+    job = plan.job
+    try:
+        unsaved = _unsaved(job, [fold for fold in plan.folds if not job.writer.done(fold)], request)
+    except DataError:  # It wrote a meta.yaml that cannot be read.
+        return False
+    return not unsaved or _has_predictions(job, plan.asked)
+
+
+def _unsaved(job: Job, folds: Sequence[Fold], request: Request) -> list[Fold]:
+    """A script with arguments of its own saves its folds under no recipe. They count too, unless --set is given."""
+    without_recipe = job.competition.writer(job.writer.name)
+    return [fold for fold in folds if request.overrides or not without_recipe.done(fold)]
+
+
+def _has_predictions(job: Job, folds: Sequence[Fold]) -> bool:
+    """Whether sound predictions for these folds lie in the model's folder, whoever wrote them."""
+    if not visible(job.writer.folder):
+        return False
+    from teamstack.validation import check_team
+
+    try:
+        team = check_team(job.competition, [job.writer.folder], audited=False)
+    except DataError:
+        return False
+    return any(
+        bool(found.holdout and found.test) if HOLDOUT in folds else set(folds) <= set(found.folds_done)
+        for found in team.models + team.pending
+    )
 
 
 def _default_folds(competition: Competition, model: ModelRef) -> str | None:

@@ -1,4 +1,4 @@
-"""Where jobs run. Either pool hands back `concurrent.futures` futures, so one runner serves both."""
+"""Where jobs run. A pool hands back `concurrent.futures` futures, so one runner serves this machine and a cluster."""
 
 import os
 import shutil
@@ -9,11 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from queue import SimpleQueue
 
-from teamstack.errors import UsageError
-from teamstack.progress import say
 from teamstack_cli.runner.process import Launch, Outcome, run_process
-
-_CONNECT_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -33,44 +29,34 @@ def visible_gpus() -> list[str]:
     return [gpu for gpu in (listed or "").replace(",", " ").split() if gpu != "-1"]
 
 
+def usable_cores() -> int:
+    """Under Slurm or `taskset` these are fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def with_threads(environment: dict[str, str], threads: int) -> dict[str, str]:
+    """Jobs side by side must not each take every core. The user's own setting stands."""
+    return environment | {"OMP_NUM_THREADS": environment.get("OMP_NUM_THREADS") or str(max(1, threads))}
+
+
 @contextmanager
 def local_pool(jobs_per_device: int = 1) -> Iterator[Pool]:
     devices = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in visible_gpus()] or [{}]
     size = len(devices) * jobs_per_device
-    threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, (os.cpu_count() or 1) // size))}
+    shared = with_threads(dict(os.environ), usable_cores() // size) if size > 1 else dict(os.environ)
     free: SimpleQueue[dict[str, str]] = SimpleQueue()
     for device in devices * jobs_per_device:
-        free.put(device | threads if size > 1 else device)
+        free.put(device)
 
     def run(launch: Launch) -> Outcome:
-        slot = free.get()
+        device = free.get()
         try:
-            return run_process(launch, slot)
+            return run_process(launch, shared | device)
         finally:
-            free.put(slot)
+            free.put(device)
 
     executor = ThreadPoolExecutor(size)
     try:
         yield Pool(lambda launch: executor.submit(run, launch), parallel=size > 1)
     finally:
         executor.shutdown(cancel_futures=True)
-
-
-@contextmanager
-def cluster_pool(address: str) -> Iterator[Pool]:
-    """The scheduler hands a lost worker's job to another, where the member resumes it."""
-    try:
-        from distributed import Client
-    except ImportError:
-        raise UsageError('--scheduler needs Dask: in a clone of teamstack, run `pip install ".[cluster]"`.') from None
-    try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"there is no Dask scheduler at {address} ({error}). Start one: `dask scheduler`.") from None
-    with client:
-        threads = client.nthreads()
-        say(f"The cluster has {len(threads)} workers." if threads else "Waiting for the cluster's first worker.")
-        if any(number > 1 for number in threads.values()):
-            say("A worker runs one job for each of its threads. For one job a GPU, start it with --nthreads 1.")
-        executor = client.get_executor(pure=False)
-        yield Pool(lambda launch: executor.submit(run_process, launch), parallel=True)

@@ -1,18 +1,27 @@
 """Runs one member's command, here or on a cluster's worker, and keeps what it prints."""
 
-import os
+import io
+import platform
+import signal
 import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Thread
 
 from teamstack.progress import say
 
 _TAIL_LINES = 12
 _BAR_SECONDS = 5.0
+_POLL_SECONDS = 0.25
+_LAST_WORDS_SECONDS = 1.0
+
+Process = subprocess.Popen[bytes]
 
 
 @dataclass(frozen=True)
@@ -26,41 +35,89 @@ class Launch:
 
 @dataclass(frozen=True)
 class Outcome:
-    status: int
-    seconds: float
-    tail: list[str]
+    """`failure` is empty where all went well, and otherwise ends the sentence "The job ..."."""
+
+    failure: str = ""
+    seconds: float = 0.0
+    tail: list[str] = field(default_factory=list)
 
 
-def run_process(launch: Launch, environment: Mapping[str, str] | None = None) -> Outcome:
+def run_process(
+    launch: Launch,
+    environment: Mapping[str, str],
+    show: Callable[[str], None] = say,
+    watch: Callable[[Process], None] = lambda process: None,
+) -> Outcome:
+    """`watch` is called several times a second while the process runs, and may end it."""
+    if not launch.folder.is_dir():
+        return Outcome(f"could not start: the machine {platform.node()} has no folder {launch.folder}")
     # A worker's Python need not lie where that of the machine that planned the job does.
     command = [sys.executable if word == launch.python else word for word in launch.command]
-    start = bar_shown = time.monotonic()
+    start = time.monotonic()
     tail: deque[str] = deque(maxlen=_TAIL_LINES)
     launch.log.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        process = subprocess.Popen(
-            command,
-            cwd=launch.folder,
-            env={**os.environ, "PYTHONUNBUFFERED": "1", **(environment or {})},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-    except OSError as error:
-        return Outcome(127, 0.0, [f"cannot run {command[0]}: {error.strerror}. Check `command` in member.yaml."])
-    assert process.stdout
-    with (
-        process,
-        launch.log.open("a", encoding="utf-8", buffering=1) as log,
-        open(process.stdout.fileno(), encoding="utf-8", errors="replace", newline="", closefd=False) as output,
-    ):
-        for line in output:
-            if line.endswith("\r"):  # A progress bar redraws itself many times a second.
-                if time.monotonic() < bar_shown + _BAR_SECONDS:
-                    continue
-                bar_shown = time.monotonic()
-            if line := line.rstrip():
+    with launch.log.open("a", encoding="utf-8", buffering=1) as log:
+        try:
+            process = subprocess.Popen(
+                command,
+                cwd=launch.folder,
+                env={**environment, "PYTHONUNBUFFERED": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            )
+        except OSError as error:
+            return Outcome(f"could not run {command[0]}: {error.strerror}. Check `command` in member.yaml")
+        try:
+            for line in _without_redraws(_output(process, watch)):
                 tail.append(line)
                 log.write(line + "\n")
-                say(f"[{launch.label}] {line}")
-    return Outcome(process.returncode, time.monotonic() - start, list(tail))
+                show(f"[{launch.label}] {line}")
+        except BaseException:
+            process.terminate()
+            raise
+        finally:
+            process.wait()
+    return Outcome(_failure(process.returncode), time.monotonic() - start, list(tail))
+
+
+def _output(process: Process, watch: Callable[[Process], None]) -> Iterator[str]:
+    """Ends with the process, and not with its pipe, which a helper that it left running may hold open for ever."""
+    lines: SimpleQueue[str | None] = SimpleQueue()
+
+    def read() -> None:
+        assert process.stdout
+        with io.TextIOWrapper(process.stdout, encoding="utf-8", errors="replace", newline="") as stream:
+            for line in stream:
+                lines.put(line)
+        lines.put(None)
+
+    Thread(target=read, daemon=True).start()
+    last_alive = time.monotonic()
+    while time.monotonic() < last_alive + _LAST_WORDS_SECONDS or not lines.empty() or process.poll() is None:
+        with suppress(Empty):
+            if (line := lines.get(timeout=_POLL_SECONDS)) is None:
+                return
+            yield line
+        if process.poll() is None:
+            last_alive = time.monotonic()
+            watch(process)
+
+
+def _without_redraws(lines: Iterable[str]) -> Iterator[str]:
+    """A progress bar redraws itself many times a second. One of those is let through now and then."""
+    bar_shown = time.monotonic()
+    for line in lines:
+        if line.endswith("\r"):
+            if time.monotonic() < bar_shown + _BAR_SECONDS:
+                continue
+            bar_shown = time.monotonic()
+        if line := line.rstrip():
+            yield line
+
+
+def _failure(status: int) -> str:
+    if status >= 0:
+        return f"failed with status {status}" if status else ""
+    cause = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
+    return f"was ended by signal {-status} ({signal.strsignal(-status)}){cause}"

@@ -1,16 +1,18 @@
 """Trains models on a pool, and carries on with the others when one fails."""
 
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import as_completed
 from dataclasses import dataclass
+from pathlib import Path
 
 from teamstack.competition import Competition, Fold
 from teamstack.errors import DataError, shown
-from teamstack.progress import say
+from teamstack.progress import say, track
 from teamstack_cli.members import ModelRef
-from teamstack_cli.runner.plan import Plan, Request, has_predictions, in_waves, plan_model, prepare
+from teamstack_cli.runner.plan import Plan, Request, in_waves, is_delivered, plan_model, prepare
 from teamstack_cli.runner.pools import Pool
-from teamstack_cli.runner.process import Launch, Outcome
+from teamstack_cli.runner.process import Launch
 
 
 @dataclass
@@ -20,6 +22,9 @@ class Result:
     seconds: int = 0
     failed: bool = False
 
+    def fail(self, why: str) -> None:
+        self.result, self.failed = f"failed: {why}", True
+
 
 def train_models(competition: Competition, models: Sequence[ModelRef], request: Request, pool: Pool) -> list[Result]:
     return [result for wave in in_waves(models) for result in _train_wave(competition, wave, request, pool)]
@@ -27,47 +32,40 @@ def train_models(competition: Competition, models: Sequence[ModelRef], request: 
 
 def _train_wave(competition: Competition, models: Sequence[ModelRef], request: Request, pool: Pool) -> list[Result]:
     results, plans = {}, []
-    for model in models:
+    for model in track(models, "Planning"):
         try:
             plan = plan_model(competition, model, request)
-            prepare(competition, plan, request)
+            prepare(plan, request)
         except DataError as error:
-            if not all(str(problem.file).startswith(str(model.member.folder)) for problem in error.problems):
+            if not all(Path(problem.file).is_relative_to(model.member.folder) for problem in error.problems):
                 raise  # The fault is in the competition's files, and every model would meet it.
             say(f"error: {error}")
             results[model.name] = Result(model.name, "failed: its settings cannot be read", failed=True)
             continue
-        results[model.name] = Result(
-            model.name, "trained" if plan.folds else plan.state.replace("done", "already done")
-        )
         if plan.folds:
             say(f"{model.name}: {plan.state}")
             plans.append(plan)
+        results[model.name] = Result(
+            model.name, "trained" if plan.folds else plan.state.replace("done", "already done")
+        )
 
     launches = [(plan, launch) for plan in plans for launch in _launches(competition, plan, request, pool.parallel)]
-    running = {pool.submit(launch): (results[plan.model.name], launch) for plan, launch in launches}
+    running = {pool.submit(launch): (plan, launch) for plan, launch in launches}
+    jobs_left = Counter(plan.model.name for plan, _ in launches)
     for number, future in enumerate(as_completed(running), start=1):
-        result, launch = running[future]
-        error_raised = future.exception()  # Such as Dask giving up on a job that keeps killing its workers.
-        outcome = Outcome(1, 0.0, [repr(error_raised)]) if error_raised else future.result()
-        result.seconds += round(outcome.seconds)
-        ending = f"failed with status {outcome.status}" if outcome.status else f"ended after {outcome.seconds:,.0f} s"
-        say(f"Job {number} of {len(running)}, {launch.label}, {ending}.")
-        if outcome.status:
-            say("\n".join(f"    {line}" for line in outcome.tail))
-            result.result, result.failed = f"failed: see {shown(launch.log)}", True
-
-    for plan in plans:
+        (plan, launch), outcome = running[future], future.result()
         result = results[plan.model.name]
-        if not result.failed and not _delivered(competition, plan, request):
-            result.result = f"failed: it left no sound predictions; see `teamstack validate {result.model}`"
-            result.failed = True
+        result.seconds += round(outcome.seconds)
+        ending = outcome.failure or f"ended after {outcome.seconds:,.0f} s"
+        say(f"Job {number} of {len(running)}, {launch.label}, {ending}.")
+        if outcome.failure:
+            if pool.parallel and outcome.tail:  # Its last words are buried under those of other jobs.
+                say("\n".join(f"    {line}" for line in outcome.tail))
+            result.fail(f"see {shown(launch.log)}" if outcome.tail else f"a job {outcome.failure}")
+        jobs_left[result.model] -= 1
+        if not jobs_left[result.model] and not result.failed and not is_delivered(plan, request):
+            result.fail(f"it left no sound predictions; see `teamstack validate {result.model}`")
     return list(results.values())
-
-
-def _delivered(competition: Competition, plan: Plan, request: Request) -> bool:
-    again = plan_model(competition, plan.model, Request(request.folds, request.overrides))
-    return not again.folds or has_predictions(competition, plan.model, plan.asked)
 
 
 def _launches(competition: Competition, plan: Plan, request: Request, parallel: bool) -> list[Launch]:
