@@ -1,5 +1,7 @@
 """The `teamstack` command: gathers the commands, and turns errors into messages and exit statuses."""
 
+import atexit
+import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -14,7 +16,8 @@ from teamstack_cli import commands
 _ORDER = ("demo", "init", "fetch", "duplicates", "folds", "new", "train", "import", "validate", "board", "stack")
 
 
-def build_app() -> typer.Typer:
+def build_app(only: str = "") -> typer.Typer:
+    """If `only` names a command, the others are not loaded."""
     app = typer.Typer(
         help="Shared folds, one prediction schema and an honest stack for image-competition teams.",
         no_args_is_help=True,
@@ -24,7 +27,8 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     modules = {module.name.rstrip("_"): module.name for module in pkgutil.iter_modules(commands.__path__)}
-    for name in dict.fromkeys([*(name for name in _ORDER if name in modules), *modules]):
+    app.callback()(lambda: None)  # Without one, typer would make a lone command the whole program.
+    for name in [only] if only in modules else dict.fromkeys([*(name for name in _ORDER if name in modules), *modules]):
         app.command(name.replace("_", "-"))(import_module(f"{commands.__name__}.{modules[name]}").command)
     return app
 
@@ -32,5 +36,9 @@ def build_app() -> typer.Typer:
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may be beyond the terminal's encoding.
+    if arguments is None:  # The process is ours. Searching the libraries' objects for garbage takes a tenth of a start.
+        arguments = sys.argv[1:]
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     with reported():
-        build_app()(args=arguments, prog_name="teamstack")
+        build_app(*arguments[:1])(args=arguments, prog_name="teamstack")

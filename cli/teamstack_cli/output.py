@@ -1,16 +1,17 @@
 """Results on standard output, as a table for people or as JSON for programs."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
 
+from teamstack import files
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, default=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd)))
+    print(files.as_json(value))
 
 
 def print_table(rows: Sequence[Mapping[str, Any]], as_json: bool = False) -> None:

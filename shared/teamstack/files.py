@@ -2,8 +2,8 @@
 
 import errno
 import hashlib
+import json
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +19,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a hidden path to write to. It takes the place of `path` only if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # The ending is kept, since some writers choose their format by it.
-    temporary = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
+    temporary = path.with_name(f".partial-{os.urandom(6).hex()}{path.suffix}")
     try:
         yield temporary
         with temporary.open("rb+") as written:
@@ -75,6 +75,11 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 def not_utf8(path: Path) -> DataError:
     return DataError(Problem(path, "the file is not UTF-8 text", "Save it as UTF-8 (in Excel: CSV UTF-8)."))
+
+
+def as_json(value: object) -> str:
+    """numpy's arrays and numbers become plain ones, and a path or any other object its text."""
+    return json.dumps(value, default=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd))
 
 
 def fingerprint(*pieces: str | bytes) -> str:

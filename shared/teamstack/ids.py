@@ -40,6 +40,9 @@ class IdIndex:
     def __len__(self) -> int:
         return len(self.arrow)
 
+    def __contains__(self, name: str) -> bool:
+        return bool(pc.index(self.arrow, text_scalar(name)).as_py() >= 0)
+
     @cached_property
     def ids(self) -> np.ndarray:
         return np.array(self.arrow.to_pylist(), dtype=object)

@@ -76,7 +76,7 @@ class Job:
             _apply(override, settings)
         job = cls._of(competition, model_file, settings, recipe_key(model_file, settings))
         job.work_dir /= job.writer.run_key(folds[0])
-        job.folds = [fold for fold in folds if not job.writer.done(fold)]
+        job.folds = job.writer.to_do(folds)
         return job
 
     @classmethod

@@ -37,7 +37,13 @@ def model_folder(root: Path, name: str) -> Path:
     member, slash, model = name.partition("/")
     if not slash:
         raise UsageError(f"name the model as MEMBER/MODEL, such as {name}/resnet50.")
-    return root / "members" / check_name(member) / "predictions" / check_name(model)
+    return model_place(root, f"{check_name(member)}/{check_name(model)}")
+
+
+def model_place(root: Path, name: str) -> Path:
+    """As `model_folder`, for a name that came from a folder and so needs no check."""
+    member, _, model = name.partition("/")
+    return root / "members" / member / "predictions" / model
 
 
 def model_name(folder: Path) -> str:

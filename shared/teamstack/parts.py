@@ -8,13 +8,12 @@ different files, so git merges them without conflict.
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
-
 from teamstack.competition import HOLDOUT, Competition, Fold
 from teamstack.errors import DataError, Problem
 from teamstack.folders import visible
 from teamstack.models import META_FILE, Model, model_folder, model_name, read_folder, read_meta
-from teamstack.predictions import KINDS, Predictions
+from teamstack.predictions import Predictions
+from teamstack.row_means import RowMeans
 
 PARTS = "parts"
 # Lies in a model's folder while its files are being replaced, when they may be of two runs.
@@ -85,20 +84,12 @@ def _read(competition: Competition, part: Path, name: str) -> Model:
 def assemble(competition: Competition, folder: Path, parts: Iterable[Path]) -> Model:
     """One model from its parts. Each row is the mean of the parts that had it, so `oof` rows come from just one."""
     whole = Model(model_name(folder), folder)
-    sums: dict[str, np.ndarray] = {}
-    counts: dict[str, np.ndarray] = {}
+    means: dict[str, RowMeans] = {}
     details, seconds = {}, 0.0
     for path in parts:
         part = _read(competition, path, whole.name)
         for kind, predictions in part.files().items():
-            had = np.flatnonzero(~predictions.missing)
-            if kind not in sums:
-                sums[kind], counts[kind] = (
-                    np.zeros_like(predictions.values),
-                    np.zeros(len(predictions.values), np.float32),
-                )
-            sums[kind][had] += predictions.values[had]
-            counts[kind][had] += 1
+            means.setdefault(kind, RowMeans(len(predictions.values))).add(predictions.values)
         whole.folds_done += part.folds_done
         whole.meta = part.meta
         seconds += taken if isinstance(taken := part.meta.get("seconds"), int | float) else 0
@@ -106,8 +97,6 @@ def assemble(competition: Competition, folder: Path, parts: Iterable[Path]) -> M
             details[path.name] = part.meta["details"]
     whole.folds_done.sort()
     whole.meta = whole.meta | {"seconds": round(seconds, 1), "details": details}
-    for kind in (kind for kind in KINDS if kind in sums):
-        missing = counts[kind] == 0
-        values = sums[kind] / np.where(missing, np.float32(np.nan), counts[kind])[:, None]
-        setattr(whole, kind, Predictions(values, missing, folder / f"{kind}.parquet"))
+    for kind, mean in means.items():
+        setattr(whole, kind, mean.finish(folder / f"{kind}.parquet"))
     return whole

@@ -11,7 +11,7 @@ from teamstack.competition import Competition
 from teamstack.errors import DataError, Problem, count, some, suggestion
 from teamstack.files import atomic_path
 from teamstack.folds import FOLDS_FILE, read_fold_numbers
-from teamstack.tables import Table, plain_name, read_table
+from teamstack.tables import TURNING_ROWS, Table, plain_name, read_table
 
 SCHEMA_VERSION = 1
 KINDS = ("oof", "test", "holdout")
@@ -198,8 +198,11 @@ def write_predictions(
     columns = {"id": ids if rows is None else ids.take(from_numpy(rows))}
     if kind == "oof":
         columns["fold"] = from_numpy(competition.folds[chosen].astype(np.int16))
-    values = predictions.values[chosen].astype(np.float32, copy=False)
-    for name, column in zip(competition.classes, np.ascontiguousarray(values.T), strict=True):
+    values = predictions.values[chosen]
+    by_class = np.empty(values.shape[::-1], dtype=np.float32)
+    for start in range(0, len(values), TURNING_ROWS):
+        by_class[:, start : start + TURNING_ROWS] = values[start : start + TURNING_ROWS].T
+    for name, column in zip(competition.classes, by_class, strict=True):
         columns[column_name(name)] = from_numpy(column)
     if predictions.missing[chosen].any():
         columns["missing"] = from_numpy(predictions.missing[chosen].astype(np.int8))

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from yaml.composer import Composer
 
 from teamstack.errors import DataError, Problem, suggestion
 from teamstack.files import read_text, write_text
@@ -32,15 +33,22 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads `1e-3` as a number, refuses a repeated key, and keeps nesting within bounds."""
+class _Loader(Composer, yaml.CSafeLoader):
+    """Reads `1e-3` as a number, refuses a repeated key, and keeps nesting within bounds.
 
-    depth = 0
+    libyaml scans, which is several times faster. Python composes, since libyaml's own composer has no limit of depth.
+    """
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        Composer.__init__(self)
+        self.depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
         if self.depth > MOST_DEPTH:
-            raise yaml.MarkedYAMLError(problem=f"more than {MOST_DEPTH} levels deep", problem_mark=self.get_mark())
+            mark = self.peek_event().start_mark
+            raise yaml.MarkedYAMLError(problem=f"more than {MOST_DEPTH} levels deep", problem_mark=mark)
         node = super().compose_node(parent, index)
         self.depth -= 1
         if isinstance(node, yaml.MappingNode):

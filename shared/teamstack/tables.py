@@ -1,10 +1,13 @@
 """The one reader of users' tables, CSV or Parquet. CSV cells stay text until a number is asked for."""
 
 import csv
+import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain
@@ -22,6 +25,8 @@ from teamstack.files import atomic_path, check_readable, not_utf8
 MOST_BYTES = 16 * 2**30
 MOST_COLUMNS = 50_000
 MOST_CELLS = 2**32
+# Rows are turned into columns and back in blocks that fit the processor's cache, which is twice as fast.
+TURNING_ROWS = 1024
 
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__|\.\.\.\d+")
 _TRUTH_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -86,7 +91,7 @@ class Table:
         """These columns as one new float32 array."""
         columns = pa.Table.from_arrays([self._arrow_numbers(name, pa.float32()) for name in names], list(names))
         matrix, start = np.empty(columns.shape, dtype=np.float32), 0
-        for batch in columns.to_batches(max_chunksize=2048):  # Turning a block that fits the cache is twice as fast.
+        for batch in columns.to_batches(max_chunksize=TURNING_ROWS):
             if len(batch):
                 matrix[start : start + len(batch)] = batch.to_tensor(null_to_nan=True).to_numpy()
                 start += len(batch)
@@ -179,6 +184,16 @@ def read_table(path: Path, fractions: bool = False) -> Table:
     if not len(table) or not table.names:
         raise table.error("the file has no rows under a header", "Write it again.")
     return table
+
+
+@contextmanager
+def readers() -> Iterator[ThreadPoolExecutor]:
+    """Threads to read several files at once: Arrow and numpy release the interpreter's lock."""
+    pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)  # After an error or Ctrl-C, the files that are waiting are not read.
 
 
 def _check_size(path: Path, rows: int, columns: int) -> None:

@@ -1,9 +1,8 @@
 """Checks a whole team's predictions in one pass. `validate`, `board` and `stack` all start here."""
 
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from teamstack.choices import CHOICES_FILE, names
@@ -11,10 +10,11 @@ from teamstack.competition import Competition
 from teamstack.errors import DataError, Problem, UsageError, count, shown, some, suggestion
 from teamstack.folders import CONFIG_FILE, visible
 from teamstack.folds import FOLDS_FILE, RECORD_FILE, changes_since_made
-from teamstack.models import META_FILE, Model, model_name, prediction_files, read_folder
+from teamstack.models import META_FILE, Model, model_name, model_place, prediction_files, read_folder
 from teamstack.parts import PARTS, REPLACING, assemble, current_run, newer_run, saved_parts
 from teamstack.progress import track
 from teamstack.submission import answer_columns
+from teamstack.tables import readers
 
 
 @dataclass
@@ -67,16 +67,17 @@ def input_files(competition: Competition) -> list[Path]:
 
 def check_team(competition: Competition, paths: Sequence[Path] | None = None, audited: bool = True) -> Team:
     """Check every model, or those at or under `paths`. A fault in the competition's own files is raised instead."""
-    team, folders = Team(), model_folders(competition)
+    team = Team()
     if paths:
-        folders = _select(competition, folders, paths)
+        folders = _select(competition, paths)
     else:
+        folders = model_folders(competition)
         team.left_out = [name for name in map(model_name, folders) if competition.choices.leaves_out(name)]
         team.problems += _workspace_problems(competition, [model_name(folder) for folder in folders])
         folders = [folder for folder in folders if model_name(folder) not in team.left_out]
     team.problems += _check_competition(competition, any(_has_oof(competition, folder) for folder in folders))
 
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:  # Arrow and numpy release the interpreter's lock.
+    with readers() as pool:
         checked = pool.map(lambda folder: _check_model(competition, folder), folders)
         for model, problems in track(checked, "Checking predictions", len(folders)):
             team.problems += problems
@@ -103,8 +104,9 @@ def _audit(competition: Competition, models: list[Model], others: bool) -> list[
 
 def _check_competition(competition: Competition, needs_folds: bool) -> list[Problem]:
     """Read all that the models are checked against, once, before the threads ask for it."""
-    _ = competition.exclusive, competition.alone, competition.test_prior
-    _ = competition.train, competition.sample, competition.holdout
+    with readers() as pool:
+        list(pool.map(partial(getattr, competition), ("train", "sample")))
+    _ = competition.holdout, competition.exclusive, competition.alone, competition.test_prior
     if not competition.config.metric.count(".py:"):  # The form follows from the team's own metric, which is code.
         _ = competition.metric, answer_columns(competition)
     if needs_folds or (competition.root / FOLDS_FILE).exists():
@@ -129,8 +131,11 @@ def _is_finished(competition: Competition, model: Model) -> bool:
     )
 
 
-def _select(competition: Competition, folders: list[Path], paths: Sequence[Path]) -> list[Path]:
-    chosen = set()
+def _select(competition: Competition, paths: Sequence[Path]) -> list[Path]:
+    # The runner names one model after each job, and must not pay for listing all the others.
+    if all(path == model_place(competition.root, model_name(path)) and visible(path) for path in paths):
+        return sorted(set(paths))
+    folders, chosen = model_folders(competition), set()
     for given in paths:
         path = given.resolve()
         found = [

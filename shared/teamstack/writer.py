@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,14 @@ from numpy.typing import ArrayLike
 
 from teamstack.competition import HOLDOUT, Competition, Fold
 from teamstack.errors import DataError, Problem, UsageError, shown, some
-from teamstack.files import fingerprint, locked, write_text
+from teamstack.files import as_json, fingerprint, locked, write_text
 from teamstack.models import META_FILE, Model, model_folder, prediction_files, read_meta
 from teamstack.parts import JOINED, PARTS, REPLACING, assemble, part_folder, saved_parts
 from teamstack.predictions import SCHEMA_VERSION, Predictions, value_faults, write_predictions
 from teamstack.progress import say
 from teamstack.settings import write_yaml
+
+_version = cache(metadata.version)
 
 
 class PredictionWriter:
@@ -46,7 +48,13 @@ class PredictionWriter:
         return "run-" + fingerprint(self.recipe_key, folds, competition.train.fingerprint, *competition.classes)[:12]
 
     def done(self, fold: Fold) -> bool:
-        return self._is_current(part_folder(self._run(fold), fold), fold) or self._handed_in(fold)
+        return not self.to_do([fold])
+
+    def to_do(self, folds: Iterable[Fold]) -> list[Fold]:
+        """Those of these folds that are not saved yet."""
+        handed_in = cache(lambda holdout: self._handed_in(HOLDOUT if holdout else 0))
+        waiting = [fold for fold in folds if not handed_in(fold == HOLDOUT)]
+        return [fold for fold in waiting if not self._is_current(part_folder(self._run(fold), fold), fold)]
 
     def save(
         self,
@@ -84,7 +92,7 @@ class PredictionWriter:
             shutil.rmtree(part, ignore_errors=True)
             for kind, predictions in files.items():
                 write_predictions(self.competition, predictions, kind, held_out if kind == "oof" else None)
-            _write_meta(part, _plain(meta), files)
+            _write_meta(part, meta, files)
             if not self._assemble(fold) and prediction_files(self.folder):
                 say(f"{self.name}: saved fold {fold}. Its earlier predictions stand until all folds are saved anew.")
         self._since = time.monotonic()
@@ -104,7 +112,7 @@ class PredictionWriter:
 
     def hand_in(self, model: Model, details: Mapping[str, Any]) -> None:
         """Write predictions that were made whole elsewhere."""
-        model.meta = _plain(self._meta(0 if model.oof else HOLDOUT) | {"run": None, "details": details})
+        model.meta = self._meta(0 if model.oof else HOLDOUT) | {"run": None, "details": details}
         with locked(self._lock):
             self._replace_files(model, "")
 
@@ -119,6 +127,13 @@ class PredictionWriter:
     def _ids_key(self) -> str:
         holdout = self.competition.holdout
         return fingerprint(self.competition.index("test").sorted_lines, holdout.index.sorted_lines if holdout else "")
+
+    @cached_property
+    def _commit(self) -> str | None:
+        if not shutil.which("git"):
+            return None
+        command = ["git", "rev-parse", "--verify", "-q", "HEAD"]
+        return subprocess.run(command, cwd=self.competition.root, capture_output=True, text=True).stdout.strip() or None
 
     def _is_current(self, folder: Path, fold: Fold) -> bool:
         meta = read_meta(folder)
@@ -148,7 +163,8 @@ class PredictionWriter:
                 shutil.move(path, kept / path.name)
             say(f"{self.name}: its earlier predictions are kept in {shown(kept)}")
         for kind, predictions in model.files().items():
-            rows = np.flatnonzero(np.isin(self.competition.folds, model.folds_done)) if kind == "oof" else None
+            some_folds = kind == "oof" and len(model.folds_done) < self.competition.n_folds
+            rows = np.flatnonzero(np.isin(self.competition.folds, model.folds_done)) if some_folds else None
             placed = Predictions(predictions.values, predictions.missing, self.folder / f"{kind}.parquet")
             write_predictions(self.competition, placed, kind, rows)
         _write_meta(self.folder, model.meta, model.files())
@@ -203,23 +219,12 @@ class PredictionWriter:
             "ids_fingerprint": self._ids_key,
             "recipe_key": self.recipe_key,
             "recipe": self.recipe,
-            "commit": _commit(competition.root),
-            "versions": {"python": sys.version.split()[0]} | {name: metadata.version(name) for name in libraries},
+            "commit": self._commit,
+            "versions": {"python": sys.version.split()[0]} | {name: _version(name) for name in libraries},
         }
 
 
 def _write_meta(folder: Path, meta: dict[str, Any], kinds: Iterable[str]) -> None:
     saved_at = datetime.now(UTC).isoformat(timespec="microseconds")
-    write_yaml(folder / META_FILE, meta | {"files": list(kinds), "saved_at": saved_at})
-
-
-def _commit(root: Path) -> str | None:
-    if not shutil.which("git"):
-        return None
-    result = subprocess.run(["git", "rev-parse", "--verify", "-q", "HEAD"], cwd=root, capture_output=True, text=True)
-    return result.stdout.strip() or None
-
-
-def _plain(value: Any) -> Any:
-    """Tuples, paths and numpy's numbers as the plain values that YAML can hold."""
-    return json.loads(json.dumps(value, default=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd)))
+    plain = json.loads(as_json(meta))  # YAML can hold no tuple, path or numpy number.
+    write_yaml(folder / META_FILE, plain | {"files": list(kinds), "saved_at": saved_at})

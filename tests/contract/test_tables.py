@@ -9,6 +9,7 @@ import pytest
 import teamstack
 from teamstack import DataError, tables
 from teamstack.fgvc import read_fgvc
+from teamstack.ids import IdIndex
 from teamstack.predictions import read_predictions
 from teamstack.settings import read_yaml
 from teamstack.tables import read_table
@@ -42,11 +43,45 @@ def saved(tmp_path, content, name="table.csv"):
     return tmp_path / name
 
 
+@pytest.mark.parametrize("fractions", [False, True])
 @pytest.mark.parametrize("way", SAVED)
-def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, way):
-    table = read_table(saved(tmp_path, SAVED[way]))
+def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, way, fractions):
+    table = read_table(saved(tmp_path, SAVED[way]), fractions)
     assert table.text(table.id_column()) == IDS
-    assert table.numbers(table.require("p")).tolist() == [0.5, 0.25, 0.001, 1]
+    assert table.numbers(table.require("p")).tolist() == pytest.approx([0.5, 0.25, 0.001, 1])
+
+
+def test_parsing_fractions_early_changes_no_number_text_or_row(tmp_path):
+    chance, parsed_early = random.Random(0), 0
+    odd_cells = ["", " 0.5 ", "nan", "NA", "inf", "1e-60", "1e60", "50%", "true", "+.5", "0x1", "1_0", '"0,5"', "1.50"]
+    for _ in range(300):
+        rows = [[f"r{n}", f"{chance.random():.9f}", f"{16777217 + n}.0"] for n in range(chance.choice([3, 60]))]
+        for _ in range(chance.randrange(3)):
+            chance.choice(rows)[chance.randrange(3)] = chance.choice(odd_cells)
+        rows.insert(chance.randrange(1, len(rows)), chance.choice([["id", "0", "1"], [""] * 3, [" "], *rows[:3]]))
+        path = saved(tmp_path, "id,0,1\n" + "".join(",".join(row) + "\n" for row in rows))
+        late, early = read_table(path), read_table(path, fractions=True)
+        parsed_early += early.columns["0"].type != late.columns["0"].type
+        assert early.rows.tolist() == late.rows.tolist()
+        np.testing.assert_array_equal(early.matrix(["0", "1"]), late.matrix(["0", "1"]))
+        assert [early.text(name) for name in early.names] == [late.text(name) for name in late.names]
+    assert 50 < parsed_early < 250
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_a_matrix_that_spans_many_blocks_is_the_one_written(tmp_path, ending):
+    values = np.random.default_rng(0).random((30_011, 7), dtype=np.float32)
+    frame, path = pd.DataFrame(values, columns=list("abcdefg")), tmp_path / f"t.{ending}"
+    frame.to_csv(path) if ending == "csv" else frame.to_parquet(path, row_group_size=7_001)
+    np.testing.assert_array_equal(read_table(path, fractions=True).matrix(list("gfedcba")), values[:, ::-1])
+
+
+def test_ids_sort_and_join_as_python_does():
+    chance = random.Random(0)
+    ids = list({"".join(chance.choices("aB 0_é\uffee\U0001f600", k=chance.randint(1, 4))) for _ in range(500)})
+    index = IdIndex(np.array(ids, dtype=object), "test")
+    assert index.ids[index.order].tolist() == sorted(ids)
+    assert index.sorted_lines == "\n".join(sorted(ids)).encode()
 
 
 def test_rows_are_numbered_as_an_editor_shows_them(tmp_path):
@@ -62,6 +97,7 @@ def test_rows_are_numbered_as_an_editor_shows_them(tmp_path):
         (("id,p\n" + "a,1\n" * 9000 + "é,1\n").encode("cp1252"), "not UTF-8"),
         ("", "no rows"),
         ("id,p\n", "no rows"),
+        ("id,p,\n \n", "no rows"),
         ("id,p,p\na,1,2\n", "more than one column is named 'p'"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:1\nsize 9\n", "git lfs pull"),
         ("id,p\n<<<<<<< HEAD\na,1\n", "merge conflict"),
@@ -92,13 +128,14 @@ def test_parquet_from_pandas_with_its_index_nulls_and_categories(tmp_path):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("a: " + "[" * 5000, "levels deep"),
+        ("a: " + "[" * 40, "levels deep"),
+        ("a: " + "[" * 500_000, "levels deep|nesting depth"),
         ("a: &a [*a]", "values"),
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)), "values"),
         ("a: 1\na: 2", "row 2.*given twice"),
         ("a: !!python/object/apply:os.getcwd []", "cannot be read"),
     ],
-    ids=["deep", "endless", "enormous", "repeated", "code"],
+    ids=["deep", "very deep", "endless", "enormous", "repeated", "code"],
 )
 def test_yaml_past_its_limits_is_refused(tmp_path, text, said):
     with pytest.raises(DataError, match=said):

@@ -41,10 +41,10 @@ def command(
     from teamstack.errors import UsageError, shown
     from teamstack.models import Model, prediction_files, read_folder
     from teamstack.parts import REPLACING
-    from teamstack.progress import say, track
+    from teamstack.progress import say
     from teamstack_cli.importing.columns import SCALES
     from teamstack_cli.importing.convert import Options, join_pieces, only_adds, read_pieces
-    from teamstack_cli.importing.sources import is_id_list, pair_id_lists, read_source
+    from teamstack_cli.importing.sources import is_id_list, pair_id_lists, read_sources
 
     if scale not in (None, *SCALES):
         raise UsageError(f"--scale is one of {', '.join(SCALES)}; got {scale!r}.")
@@ -57,9 +57,7 @@ def command(
     competition = load()
     writer, id_lists = competition.writer(name), pair_id_lists(given, ids or [])
     options = Options(columns, classes, scale, team_folds, allow_missing)
-    sources = [
-        read_source(competition, path, kind, id_lists.get(path), id_column) for path, kind in track(given, "Reading")
-    ]
+    sources = read_sources(competition, given, id_lists, id_column)
     pieces = read_pieces(competition, sources, options)
     print_table([piece.shown for piece in pieces], as_json)
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from teamstack.arrow import from_numpy
 from teamstack.competition import Competition
 from teamstack.errors import UsageError, shown, some
 from teamstack.predictions import RANGE_TOLERANCE
@@ -62,15 +61,13 @@ def map_columns(
             choices = " or ".join(f"--columns '{key}'" for key in usable)
             raise UsageError(f"{shown(table.file)} has several sets of predictions. Choose one: {choices}.")
         for key, columns in usable.items():
-            # Parsed once, here, for all that follows.
-            table.columns.update({name: from_numpy(table.numbers(name, np.float32)) for name in columns})
-            values = table.matrix(columns)[evidence.rows]
-            if len(values) and np.array_equal(values, evidence.targets[:, -len(columns) :]):
+            if _are_the_labels(table, columns, evidence):
                 raise table.error(f"the columns {key!r} are the true labels", "Name the predictions with --columns.")
             if families is named:
                 return Mapping(columns, key)
             if families is lone:
                 return _lone_mapping(competition, key)
+            values = table.matrix(columns)[evidence.rows]
             stated = order or ("team" if confirmed and not len(values) else None)
             ordered = _in_class_order(competition, table, columns, values, evidence, stated)
             return Mapping(ordered, f"{key}, by position", by_position=True, overrides_names=key in overridden)
@@ -79,6 +76,11 @@ def map_columns(
         f"found no predictions for the classes {some(classes)} among the columns of {shown(table.file)}: "
         f"{some(free, 6)}. {hint}Name them by a pattern, such as --columns 'pred_{CLASS}'."
     )
+
+
+def _are_the_labels(table: Table, columns: list[str], evidence: Evidence) -> bool:
+    pairs = zip(columns, evidence.targets.T[-len(columns) :], strict=True)
+    return len(evidence.rows) > 0 and all((table.numbers(name)[evidence.rows] == truth).all() for name, truth in pairs)
 
 
 def _lone_mapping(competition: Competition, column: str) -> Mapping:
@@ -170,8 +172,7 @@ def to_probabilities(
     competition: Competition, table: Table, values: np.ndarray, mapping: Mapping, scale: str | None
 ) -> tuple[np.ndarray, str]:
     """The values as probabilities for every class, and the scale that they were on."""
-    numbers = values[~np.isnan(values)]
-    low, high = numbers.min(initial=np.inf), numbers.max(initial=-np.inf)
+    low, high = np.fmin.reduce(values, None, initial=np.inf), np.fmax.reduce(values, None, initial=-np.inf)  # No NaN.
     exclusive = competition.task.name == "multiclass" and values.shape[1] > 1
     if scale is None and low >= -RANGE_TOLERANCE and high <= 1 + RANGE_TOLERANCE:
         scale = "probabilities"

@@ -9,10 +9,12 @@ import numpy as np
 
 from teamstack.competition import Competition
 from teamstack.errors import DataError, Problem, UsageError, count, shown, some
+from teamstack.ids import IdIndex
 from teamstack.models import Model
 from teamstack.predictions import Predictions, fold_problems, read_missing, value_faults
+from teamstack.row_means import RowMeans
 from teamstack_cli.importing.columns import Evidence, Mapping, map_columns, to_probabilities
-from teamstack_cli.importing.sources import Source, splits_of
+from teamstack_cli.importing.sources import Source
 
 _KIND_WORDS = {"oof": "oof|train|fold", "test": "test|sub", "holdout": "hold_?out|val"}
 
@@ -64,17 +66,17 @@ def read_pieces(competition: Competition, sources: list[Source], options: Option
         if problems := problems + [table.problem(message, remedy, row) for row, _, message, remedy in faults]:
             raise DataError(*problems)
         values[lacking] = np.nan
+        used = set(mapping.columns)
         for piece in pieces:
-            piece.values = values[piece.rows]
+            piece.values = values if len(piece.rows) == len(values) else values[piece.rows]
             piece.shown = {"file": shown(table.file), "taken_as": piece.kind, "rows": len(piece.rows)}
             piece.shown |= {"ids": source.id_column, "columns": mapping.description, "scale": scale}
-            piece.shown["ignored"] = some([name for name in free if name not in mapping.columns], 2)
+            piece.shown["ignored"] = some([name for name in free if name not in used], 2)
     return [piece for pieces in split_up for piece in pieces]
 
 
 def _split_rows(competition: Competition, source: Source) -> list[Piece]:
-    table, kinds = source.table, [source.stated_kind] if source.stated_kind else splits_of(competition)
-    places = {kind: competition.index(kind).locate(table, source.id_column) for kind in kinds}
+    table, places, kinds = source.table, source.places, list(source.places)
     holding_all = [kind for kind in kinds if (places[kind] >= 0).all()]
     if len(holding_all) > 1:  # The ids restart in each split.
         holding_all = _settle(competition, source, holding_all)
@@ -92,7 +94,7 @@ def _split_rows(competition: Competition, source: Source) -> list[Piece]:
 
 def _settle(competition: Competition, source: Source, kinds: list[str]) -> list[str]:
     stem = source.table.file.stem.lower()
-    by_size = [kind for kind in kinds if len(competition.ids(kind)) == len(source.table)]
+    by_size = [kind for kind in kinds if len(competition.index(kind)) == len(source.table)]
     by_name = [kind for kind in kinds if re.search(_KIND_WORDS[kind], stem)]
     if len(by_name) > 1:  # `test_fold0` is a test file.
         by_name = [kind for kind in by_name if kind != "oof" or "oof" in stem]
@@ -110,15 +112,14 @@ def _settle(competition: Competition, source: Source, kinds: list[str]) -> list[
 def _evidence(competition: Competition, pieces: list[Piece]) -> Evidence:
     for piece in pieces:
         if labels := {"oof": competition.train, "holdout": competition.holdout}.get(piece.kind):
-            return Evidence(piece.rows, labels.targets[piece.places])
+            return Evidence(piece.rows, labels.targets.take(piece.places, axis=0))
     return Evidence(np.arange(0), np.empty((0, len(competition.classes))))
 
 
 def only_adds(competition: Competition, model: Model, pieces: list[Piece]) -> bool:
     """Whether the pieces bring splits or folds that the model lacks, and so replace nothing."""
-    new_folds = [competition.folds[piece.places] for piece in pieces if piece.kind == "oof"]
-    if model.oof and new_folds:
-        return not np.isin(np.concatenate(new_folds), model.folds_done).any()
+    if model.oof and (new_folds := _folds_in(competition, pieces)):
+        return new_folds.isdisjoint(model.folds_done)
     return not model.files().keys() & {piece.kind for piece in pieces}
 
 
@@ -126,33 +127,26 @@ def join_pieces(competition: Competition, model: Model, pieces: list[Piece], opt
     """Fill in the model. Several predictions for one test or holdout id are those of the folds, and are averaged."""
     problems = []
     # What a pending model already has counts for as many folds as it covers.
-    new_folds = {fold for piece in pieces if piece.kind == "oof" for fold in competition.folds[piece.places].tolist()}
+    new_folds = _folds_in(competition, pieces)
     earlier_share = len(model.folds_done) / max(1, len(model.folds_done) + len(new_folds))
     for kind in dict.fromkeys(piece.kind for piece in pieces):
-        own, ids = [piece for piece in pieces if piece.kind == kind], competition.ids(kind)
-        sums = np.zeros((len(ids), len(competition.classes)), dtype=np.float32)
-        given, usable = np.zeros(len(ids), dtype=int), np.zeros(len(ids), dtype=np.float32)
+        own, index = [piece for piece in pieces if piece.kind == kind], competition.index(kind)
+        means, given = RowMeans(len(index)), np.zeros(len(index), dtype=int)
         for piece in own:
-            had = ~np.isnan(piece.values[:, 0])
-            times = np.bincount(piece.places[had], minlength=len(ids))
-            if times.max() > 1:
-                np.add.at(sums, piece.places[had], piece.values[had])
-            else:
-                sums[piece.places[had]] += piece.values[had]
-            usable += times
-            given += np.bincount(piece.places, minlength=len(ids))
-            problems += _repeats(piece, ids, given if kind == "oof" else None)
-        wanted = np.ones(len(ids), dtype=bool)
+            means.add(piece.values, piece.places)
+            given += np.bincount(piece.places, minlength=len(index))
+            problems += _repeats(piece, index, given if kind == "oof" else None)
+        wanted = np.ones(len(index), dtype=bool)
         if kind == "oof":
             problems += [problem for piece in own for problem in _fold_problems(competition, piece, len(own), options)]
             model.folds_done = sorted({*model.folds_done, *new_folds})
             wanted = np.isin(competition.folds, list(new_folds))
-        absent = ids[wanted & (given == 0)].tolist()
-        if absent and not options.allow_missing:
-            message = f"{count(len(absent), competition.index(kind).what + ' id')} missing: {some(absent)}"
+        if (lacking := wanted & (given == 0)).any() and not options.allow_missing:
+            absent = index.ids[lacking].tolist()
+            message = f"{count(len(absent), index.what + ' id')} missing: {some(absent)}"
             remedy = "Add the other files, or pass --allow-missing to mark those rows as missing."
             problems.append(Problem(own[0].source.table.file, message, remedy))
-        values = sums / np.where(usable > 0, usable, np.float32(np.nan))[:, None]
+        values = means.finish(Path(kind)).values
         if earlier := getattr(model, kind):
             mixed = earlier_share * earlier.values + (1 - earlier_share) * values
             values = np.where(earlier.missing[:, None], values, np.where(np.isnan(values), earlier.values, mixed))
@@ -161,14 +155,19 @@ def join_pieces(competition: Competition, model: Model, pieces: list[Piece], opt
         raise DataError(*problems)
 
 
-def _repeats(piece: Piece, ids: np.ndarray, so_far: np.ndarray | None) -> list[Problem]:
+def _folds_in(competition: Competition, pieces: list[Piece]) -> set[int]:
+    counts = [np.bincount(competition.folds[piece.places]) for piece in pieces if piece.kind == "oof"]
+    return {fold for times in counts for fold in np.flatnonzero(times).tolist()}
+
+
+def _repeats(piece: Piece, index: IdIndex, so_far: np.ndarray | None) -> list[Problem]:
     if so_far is None and piece.source.fold_column:
         return []  # One row for each id and fold.
-    times = np.bincount(piece.places, minlength=len(ids)) if so_far is None else so_far
+    times = np.bincount(piece.places, minlength=len(index)) if so_far is None else so_far
     again = np.flatnonzero(times[piece.places] > 1)
     if not len(again):
         return []
-    message = f"ids repeated: {some(list(dict.fromkeys(ids[piece.places[again]])))}"
+    message = f"ids repeated: {some(list(dict.fromkeys(index.ids[piece.places[again]])))}"
     remedy = "Keep one row for each id: for a training id, that of the fold in which it was held out."
     return [piece.source.table.problem(message, remedy, piece.rows[again[-1]])]
 
@@ -179,7 +178,7 @@ def _fold_problems(competition: Competition, piece: Piece, n_files: int, options
         return []
     if column:
         return fold_problems(competition, table.rows_of(column, piece.rows), column, piece.places, any_numbering=True)
-    spanned = len(np.unique(competition.folds[piece.places]))
+    spanned = len(_folds_in(competition, [piece]))
     if spanned == 1:
         return []
     if n_files > 1 or len(piece.rows) < 0.9 * len(competition.train):

@@ -14,7 +14,8 @@ from teamstack.competition import Competition
 from teamstack.errors import DataError, Problem, UsageError, shown
 from teamstack.files import check_readable, read_text
 from teamstack.image_paths import image_stem
-from teamstack.tables import MOST_BYTES, Table, read_table
+from teamstack.progress import track
+from teamstack.tables import MOST_BYTES, Table, read_table, readers
 
 ID = "id"
 _MOST_LIST_BYTES = 2**30
@@ -22,15 +23,15 @@ _MOST_LIST_BYTES = 2**30
 
 @dataclass
 class Source:
-    """`table` has its ids, as the competition writes them, under `id_column`."""
+    """`table` has its ids, as the competition writes them, under `id_column`. `places` locates them in its likely splits."""
 
     table: Table
     id_column: str
     fold_column: str | None
-    stated_kind: str | None
+    places: dict[str, np.ndarray]
 
 
-def splits_of(competition: Competition) -> list[str]:
+def _splits_of(competition: Competition) -> list[str]:
     return ["oof", "test", *(["holdout"] if competition.holdout else [])]
 
 
@@ -38,24 +39,49 @@ def is_id_list(path: Path) -> bool:
     return path.suffix.lower() == ".txt" or bool(re.search(r"(^|[\W_])ids?($|[\W_])", path.stem.lower()))
 
 
-def read_source(
-    competition: Competition, path: Path, kind: str | None, id_list: Path | None, id_column: str | None
-) -> Source:
-    """An array comes with an `id_list`, and a table with none."""
-    if id_list:
-        table = _array_table(path, id_list)
-        id_column = ID
-    else:
-        table = read_table(path)
-        names = competition.train.id_header, competition.sample.id_header, ID
-        id_column = table.require(id_column) if id_column else table.find(*names) or _likeliest_ids(competition, table)
-    table.columns[id_column] = from_numpy(np.array(_team_spelling(competition, table.text(id_column)), dtype=object))
-    return Source(table, id_column, table.find(*FOLD_HEADERS), kind)
+def read_sources(
+    competition: Competition, given: list[tuple[Path, str | None]], id_lists: dict[Path, Path], id_column: str | None
+) -> list[Source]:
+    """`given` are the files, each with the split that was stated for it. An array has an entry in `id_lists`."""
+
+    def read(path: Path) -> Table:
+        return _array_table(path, id_lists[path]) if path in id_lists else read_table(path, fractions=True)
+
+    with readers() as pool:
+        tables = pool.map(read, [path for path, _ in given])
+        _ = competition.train, competition.sample, competition.holdout  # Meanwhile.
+        return [
+            _source(competition, table, kind, ID if path in id_lists else id_column)
+            for (path, kind), table in zip(given, track(tables, "Reading", len(given)), strict=True)
+        ]
+
+
+def _source(competition: Competition, table: Table, kind: str | None, id_column: str | None) -> Source:
+    names = competition.train.id_header, competition.sample.id_header, ID
+    id_column = table.require(id_column) if id_column else table.find(*names) or _likeliest_ids(competition, table)
+    splits = [kind] if kind else _splits_of(competition)
+    places = _locate(competition, table, id_column, splits)
+    if (np.max(list(places.values()), axis=0) < 0).any():
+        respelt = _team_spelling(competition, table.text(id_column))
+        table.columns[id_column] = from_numpy(np.array(respelt, dtype=object))
+        places = _locate(competition, table, id_column, splits)
+    return Source(table, id_column, table.find(*FOLD_HEADERS), places)
+
+
+def _locate(competition: Competition, table: Table, column: str, splits: list[str]) -> dict[str, np.ndarray]:
+    """The rows' places in each split that holds them all or, where none does, in every split."""
+    indexes, first = {split: competition.index(split) for split in splits}, table.rows_of(column, np.arange(1))
+    likely = {split: index for split, index in indexes.items() if first.text(column)[0] in index}
+    for candidates in (likely, indexes):
+        places = {split: index.locate(table, column) for split, index in candidates.items()}
+        if whole := {split: found for split, found in places.items() if (found >= 0).all()}:
+            return whole
+    return places
 
 
 @lru_cache(maxsize=1)
 def _known_ids(competition: Competition) -> set[str]:
-    return {name for split in splits_of(competition) for name in competition.ids(split)}
+    return {name for split in _splits_of(competition) for name in competition.ids(split)}
 
 
 def _bare(name: str) -> str:
@@ -66,15 +92,19 @@ def _likeliest_ids(competition: Competition, table: Table) -> str:
     """The column whose first cells are the competition's ids. A count of the rows comes last."""
     known = set(map(_bare, _known_ids(competition)))
     candidates = [name for name in (*table.names, "") if name in table.columns]
-    heads = {name: {_bare(table.cell(name, row)) for row in range(min(len(table), 20))} for name in candidates}
-    return max(candidates, key=lambda name: len(heads[name] & known))
+    first_rows = range(min(len(table), 20))
+
+    def known_cells(name: str) -> int:
+        return len({_bare(table.cell(name, row)) for row in first_rows} & known)
+
+    # Stopping at a perfect column spares reading the text of all the columns of numbers.
+    perfect = (name for name in candidates if known_cells(name) == len(first_rows))
+    return next(perfect, None) or max(candidates, key=known_cells)
 
 
 def _team_spelling(competition: Competition, ids: Sequence[str]) -> Sequence[str]:
     """`train/7.jpg` is the id `7`, and `7` the id `7.jpg`, where nothing else could be meant."""
     known = _known_ids(competition)
-    if known.issuperset(ids):
-        return ids
     by_bare = {_bare(name): name for name in known}
     return (
         [name if name in known else by_bare.get(_bare(name), name) for name in ids]
