@@ -28,7 +28,8 @@ from teamstack_train import ModelSettings, Recipe, Stage, augment, schedules, vi
 from teamstack_train.averaging import reestimate_batch_norm
 from teamstack_train.cache import cached_images
 from teamstack_train.device import Runtime, choose_runtime
-from teamstack_train.examples import Examples, in_batches
+from teamstack_train.examples import Examples
+from teamstack_train.feed import in_batches
 from teamstack_train.inference import Predictor
 from teamstack_train.optimisers import sgd
 from teamstack_train.trainer import Trainer

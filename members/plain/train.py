@@ -22,6 +22,15 @@ from teamstack.tables import write_csv
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
+def require_working_gpu() -> None:
+    """With a driver that is too old for it, PyTorch carries on with the CPU."""
+    if torch.cuda.device_count() and not torch.cuda.is_available():
+        raise teamstack.UsageError(
+            f"There is a GPU, but PyTorch {torch.__version__} cannot start CUDA. Update the driver, install a build "
+            'of PyTorch that suits it (pytorch.org), or use the CPU with CUDA_VISIBLE_DEVICES="".'
+        )
+
+
 class Recipe(Settings):
     backbone: str = "resnet18.a1_in1k"
     pretrained: bool = True
@@ -167,5 +176,7 @@ def serve(job: teamstack.Job, recipe: Recipe) -> None:
 if __name__ == "__main__":
     with reported():
         job = teamstack.Job.from_arguments()
+        if not job.export:
+            require_working_gpu()
         action = serve if job.predict or job.export else train_folds
         action(job, parse_settings(Recipe, job.settings, job.model_file))

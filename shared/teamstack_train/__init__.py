@@ -6,6 +6,8 @@ The names below load torch on first use, so ``teamstack_train.images`` stays lig
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from teamstack_train.startup import import_large
+
 if TYPE_CHECKING:
     from teamstack_train.freezing import ALL, HEAD
     from teamstack_train.member import run
@@ -27,6 +29,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in (*__all__, "augment", "losses", "views"):  # A member's first import is one of these.
+        import_large("torch")
     if name in __all__:
         for home in ("settings", "network", "freezing", "recipe", "member"):
             if hasattr(module := import_module(f"{__name__}.{home}"), name):

@@ -11,13 +11,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
-import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import nn
+from torch.utils import model_zoo
 
 from teamstack.errors import DataError, UsageError, some
+from teamstack_train.startup import import_large
 
 Triple = tuple[float, ...]
 
@@ -31,6 +33,8 @@ class Backbone:
     std: Triple = (0.229, 0.224, 0.225)
     native_size: int = 224
     bgr: bool = False
+    stems: int = 1
+    """How many convolutions read the image."""
 
 
 def load_backbone(
@@ -54,30 +58,39 @@ def load_backbone(
 
 
 def _from_timm(name: str, pretrained: bool, file: Path | None, size: int | None) -> Backbone:
-    import timm
-
+    timm = import_large("timm")
     options: dict[str, object] = {"num_classes": 0}
-    if ":" not in name:
+    if ":" in name:
+        with _loading(name, file):
+            config = _published_config(name)
+    else:
         _require_known(name.partition(".")[0], timm.list_models(), "timm")
         if "." in name:
             _require_known(name, timm.list_pretrained(), "timm")
-        config = timm.get_pretrained_cfg(name)
-        if size and config and config.fixed_input_size:
-            options["img_size"] = size
+        config = timm.models.resolve_pretrained_cfg(name).to_dict()
+    if size and config.get("fixed_input_size"):
+        options["img_size"] = size
     if file:
         options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": False}
     with _loading(name, file):
-        module = timm.create_model(name, pretrained=pretrained or bool(file), **options)  # type: ignore[arg-type]
+        module = timm.create_model(name, pretrained=pretrained or bool(file), **options)
         # timm leaves whatever the file lacks at random, with a line in its log at most.
-        if file and (lacking := sorted(dict(module.named_parameters()).keys() - load_file(file).keys())):
+        if file and (lacking := sorted(dict(module.named_parameters()).keys() - safe_open(file, "pt").keys())):
             raise ValueError(f"it lacks {some(lacking)}")
-    data = timm.data.resolve_model_data_config(module)
-    return Backbone(module, data["mean"], data["std"], data["input_size"][-1])
+    data, first = timm.data.resolve_model_data_config(module), config.get("first_conv")
+    stems = len(first) if isinstance(first, tuple | list) else 1
+    return Backbone(module, data["mean"], data["std"], data["input_size"][-1], stems=stems)
+
+
+def _published_config(name: str) -> dict[str, Any]:
+    from timm.models._hub import load_model_config_from_hf, load_model_config_from_path
+
+    source, _, place = name.partition(":")
+    return (load_model_config_from_hf(place) if source == "hf-hub" else load_model_config_from_path(place))[0]
 
 
 def _from_torchvision(name: str, pretrained: bool, file: Path | None, size: int | None) -> Backbone:
-    from torchvision import models
-
+    models = import_large("torchvision").models
     _require_known(name, models.list_models(models), "torchvision")
     weights = models.get_model_weights(name).DEFAULT
     with _loading(name, file):
@@ -107,6 +120,10 @@ def _from_cadene(name: str, pretrained: bool, file: Path | None, size: int | Non
     _require_known(name, pretrainedmodels.model_names, "pretrainedmodels")
     source, known = next(iter(pretrainedmodels.pretrained_settings[name].items()))
     with _loading(name, file):
+        if pretrained and not file and known["url"].startswith("http:"):
+            # The library would run any code in a pickle that came with neither TLS nor a checksum. This reads the
+            # same cached file first, and fails on anything but tensors.
+            model_zoo.load_url(known["url"], map_location="cpu", weights_only=True)
         module = getattr(pretrainedmodels, name)(
             num_classes=known["num_classes"], pretrained=source if pretrained and not file else None
         )
@@ -165,13 +182,13 @@ def _load_into(module: nn.Module, file: Path | None) -> None:
 def _loading(name: str, file: Path | None) -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError:
-        raise
     except Exception as error:  # Each library and HTTP client raises types of its own.
         cause = " ".join(str(error).split())[:300]
         if file:
             kind = "is damaged" if isinstance(error, SafetensorError) else f"does not fit {name}"
             raise DataError(f"weights: {file} {kind} ({cause}).") from error
+        if "size mismatch" in cause:
+            raise UsageError(f"The pretrained weights of {name} fit only the `size` that it was made for.") from error
         raise DataError(
             f"Could not get the pretrained weights of {name} ({cause}). Check the connection, or "
             "download them elsewhere and set `weights: FILE.safetensors`. To start from random "

@@ -10,25 +10,23 @@ import os
 import shutil
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from teamstack.errors import DataError
 from teamstack.files import atomic_path, locked
 from teamstack.progress import say, track
-from teamstack_train.images import Pixels, UnopenedImage, UnreadableImage, read_image
+from teamstack_train.images import Pixels, UnopenedImage, UnreadableImage
+from teamstack_train.reading import read_ahead
 from teamstack_train.settings import Fit
+from teamstack_train.squares import conform, read_square
 
 _FORMAT = 1
-_CHUNK = 64
+_IMAGES_AHEAD = 64
 _INDEX_SECONDS = 10
 _INDEX = np.dtype([("bytes", "i8"), ("changed", "i8"), ("present", "?")])
 _ABSENT, _NOT_READ = -1, -2
@@ -100,45 +98,6 @@ def cached_images(
     return ImageSet((pixels,), index["present"])
 
 
-def read_square(path: Path, size: int, fit: Fit = "squash") -> Pixels:
-    """One image, exactly as the cache would hold it."""
-    pixels = read_image(path, min_side=size)
-    if pixels.dtype not in (np.uint8, np.uint16):
-        pixels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
-    height, width = pixels.shape[:2]
-    if fit == "crop":
-        side = min(height, width)
-        pixels = pixels[(height - side) // 2 :, (width - side) // 2 :][:side, :side]
-    if fit != "pad":
-        return _resize(pixels, size, size)
-    rows, columns = (max(1, round(side * size / max(height, width))) for side in (height, width))
-    margins = [((size - side) // 2, (size - side + 1) // 2) for side in (rows, columns)]
-    return np.pad(_resize(pixels, rows, columns), [*margins, (0, 0)], mode="edge")
-
-
-def conform(pixels: Pixels, channels: int, dtype: np.dtype[Any], source: Path) -> Pixels:
-    """Refuses an image of another kind than the rest; only 8 and 16-bit pictures may be mixed."""
-    if pixels.shape[2] == channels == 3 and {pixels.dtype.name, dtype.name} == {"uint8", "uint16"}:
-        return pixels.astype(dtype) * 257 if dtype == np.uint16 else (pixels >> 8).astype(dtype)
-    if (pixels.shape[2], pixels.dtype) != (channels, dtype):
-        raise DataError(
-            f"{source} has {pixels.shape[2]} bands of {pixels.dtype}, where the other images have "
-            f"{channels} of {dtype}. Use images of one kind."
-        )
-    return pixels
-
-
-def _resize(pixels: Pixels, height: int, width: int) -> Pixels:
-    shrinks = height * width < pixels.shape[0] * pixels.shape[1]
-    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-    # OpenCV's area filter takes four channels at most.
-    groups = [
-        cv2.resize(pixels[..., start : start + 4], (width, height), interpolation=method)
-        for start in range(0, pixels.shape[2], 4)
-    ]
-    return np.dstack(groups)
-
-
 def _stamp(path: Path | None) -> tuple[int, int, bool]:
     try:
         if path is None or not path.is_file():
@@ -150,13 +109,13 @@ def _stamp(path: Path | None) -> tuple[int, int, bool]:
 
 
 def _first_readable(paths: Sequence[Path | None], size: int, fit: Fit, label: str) -> Pixels:
-    for path in filter(None, paths):
-        with suppress(UnreadableImage):
+    remedy = "Check the image folders and image_pattern in competition.yaml."
+    for path in track(filter(None, paths), f"Looking for a readable one among the {label}"):
+        try:
             return read_square(path, size, fit)
-    raise DataError(
-        f"None of the {len(paths):,} {label} could be found and read. "
-        "Check the image folders and image_pattern in competition.yaml."
-    )
+        except UnreadableImage as error:
+            remedy = remedy if isinstance(error.__cause__, FileNotFoundError) else str(error)
+    raise DataError(f"None of the {len(paths):,} {label} could be found and read. {remedy}")
 
 
 def _read_index(file: Path) -> NDArray[Any] | None:
@@ -192,6 +151,8 @@ def _update(
             f"free. Lower `size`, or delete old caches from {folder.parent}."
         )
 
+    unopened: list[str] = []
+
     def decode(row: int) -> Pixels | None:
         path = paths[row]
         if path is None or stamps["bytes"][row] == _ABSENT:
@@ -201,18 +162,18 @@ def _update(
         except UnreadableImage as error:
             if isinstance(error, UnopenedImage):
                 stamps[row] = _NOT_READ, 0, False
+                unopened.append(str(error))
             return None
 
     # Plain writes, not the map: memory stays flat, and a full disk is an error instead of a crash.
-    with pixel_file.open("r+b") as file, ThreadPoolExecutor(os.cpu_count()) as pool:
+    with pixel_file.open("r+b") as file:
 
         def save_index() -> None:
             file.flush()
             with atomic_path(index_file) as temporary, temporary.open("wb") as target:
                 np.save(target, index)
 
-        chunks = (pool.map(decode, stale[at : at + _CHUNK]) for at in range(0, len(stale), _CHUNK))
-        decoded = zip(stale, chain.from_iterable(chunks), strict=True)
+        decoded = zip(stale, read_ahead(decode, stale, _IMAGES_AHEAD), strict=True)
         saved = time.monotonic()
         for row, pixels in track(decoded, f"Reading {label}", total=len(stale)):
             if pixels is not None:
@@ -224,4 +185,6 @@ def _update(
                 save_index()
                 saved = time.monotonic()
         save_index()
+    if unopened:
+        say(unopened[0])
     return index

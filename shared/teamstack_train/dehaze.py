@@ -19,9 +19,12 @@ def dehaze(strength: float = 0.95, floor: float = 0.1) -> Callable[[Tensor], Ten
 
     def apply(images: Tensor) -> Tensor:
         colour = images[:, :3].clamp(0, 1)
-        darkest = -functional.adaptive_max_pool2d(-colour, _PATCHES)
+        patches = colour
+        if images.is_mps:  # Its adaptive pooling is wrong, or raises, unless the patches are all of one size.
+            patches = functional.interpolate(colour, [side + -side % _PATCHES for side in images.shape[2:]])
+        darkest = -functional.adaptive_max_pool2d(-patches, _PATCHES)
         haziest = darkest.amin(1, keepdim=True).flatten(2).topk(_BRIGHTEST_PATCHES).indices
-        means = functional.adaptive_avg_pool2d(colour, _PATCHES).flatten(2)
+        means = functional.adaptive_avg_pool2d(patches, _PATCHES).flatten(2)
         airlight = means.gather(2, haziest.expand(-1, colour.shape[1], -1)).mean(2)
         airlight = airlight.clamp_min(0.05)[..., None, None]
         transmission = 1 - strength * (darkest / airlight).amin(1, keepdim=True)

@@ -1,6 +1,7 @@
 """Where the work runs, and in which number format."""
 
 import ctypes
+import os
 import platform
 import re
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from teamstack.errors import UsageError
+from teamstack.progress import say
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
@@ -29,12 +31,16 @@ class Runtime:
             return nullcontext()
         return torch.autocast(self.device.type, self.dtype)
 
+    def scaler(self) -> torch.GradScaler:
+        """Scales the loss in float16, and otherwise does nothing."""
+        return torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+
     def place(self, module: nn.Module) -> None:
-        """Moves a network to the device, with its convolutions in channels-last order."""
+        """Moves a network to the device, with its convolutions in the order that suits it."""
         module.to(self.device)
         for layer in module.modules():
             if isinstance(layer, nn.Conv2d):
-                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+                layer.weight.data = layer.weight.data.contiguous(memory_format=layout(self.device))
 
 
 def choose_runtime(device: str = "auto", precision: str = "auto", compile: bool = False) -> Runtime:
@@ -42,10 +48,20 @@ def choose_runtime(device: str = "auto", precision: str = "auto", compile: bool 
     chosen = _choose_device(device)
     if chosen.type == "cuda":
         torch.backends.cudnn.benchmark = True
+        if chosen.index is not None:  # Or pinned memory and autocast's checks would start the first GPU as well.
+            torch.cuda.set_device(chosen)
     elif chosen.type == "cpu":
         _keep_freed_memory()
     dtype = _fastest_dtype(chosen) if precision == "auto" else getattr(torch, precision)
     return Runtime(chosen, dtype, compile)
+
+
+def layout(device: torch.device) -> torch.memory_format:
+    """Channels last is fastest, but on MPS batch norm's gradients in that order are wrong or raise an error.
+
+    See https://github.com/pytorch/pytorch/issues/175189.
+    """
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
@@ -91,6 +107,8 @@ def _choose_device(name: str) -> torch.device:
     device = torch.device(available[0] if name == "auto" else name)
     if device.type == "cuda":
         _check_gpu(device)
+    elif name == "auto" and os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1"):
+        say(f"Using the {device.type.upper()}: PyTorch {torch.__version__} cannot see the GPU in CUDA_VISIBLE_DEVICES.")
     return device
 
 

@@ -1,21 +1,15 @@
-"""Labelled rows of an image set, and their way to the device."""
+"""Labelled rows of an image set."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from teamstack_train.cache import ImageSet
-from teamstack_train.device import send
 
 Rows = NDArray[np.intp]
-
-_SHARE_OF_FREE_GPU_MEMORY = 0.35
 
 
 @dataclass(frozen=True)
@@ -64,47 +58,3 @@ class Examples:
         names = np.random.default_rng(seed).permutation(np.unique(groups))
         aside = np.isin(groups, names[: max(1, round(share * len(names)))])
         return self.subset(~aside), self.subset(aside)
-
-
-class Feed:
-    """Hands out batches of stored pixels on the device.
-
-    With ``keep``, a set that fits well into a GPU's memory is copied there once. Otherwise a thread
-    reads one batch ahead, so the set may be far larger than the machine's memory.
-    """
-
-    def __init__(self, images: ImageSet, device: torch.device, keep: bool = False) -> None:
-        self._images, self._device = images, device
-        self._dtype = getattr(torch, images.dtype.name)
-        self._kept: Tensor | None = None
-        if keep and device.type == "cuda":
-            torch.cuda.empty_cache()  # Or the last fold's copy still counts as used.
-            size = len(images) * int(np.prod(images.shape)) * images.dtype.itemsize
-            if size < _SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0]:
-                self.keep_on_device()
-
-    def keep_on_device(self) -> None:
-        # As bytes, for CUDA cannot index every type that an image may have.
-        *sides, channels = self._images.shape
-        shape = (len(self._images), *sides, channels * self._images.dtype.itemsize)
-        kept = torch.empty(shape, dtype=torch.uint8, device=self._device)
-        chunks = in_batches(np.arange(len(self._images)), 256)
-        for rows, pixels in zip(chunks, self.batches(chunks), strict=True):
-            kept[rows[0] : rows[-1] + 1] = pixels.view(torch.uint8)
-        self._kept = kept
-
-    def batches(self, batches: Sequence[Rows]) -> Iterator[Tensor]:
-        if self._kept is not None:
-            for rows in batches:
-                yield self._kept[send(rows, self._device)].view(self._dtype)
-        elif len(batches):
-            with ThreadPoolExecutor(1) as reader:
-                ahead = reader.submit(self._images.take, batches[0])
-                for rows in batches[1:]:
-                    pixels, ahead = ahead.result(), reader.submit(self._images.take, rows)
-                    yield send(pixels, self._device)
-                yield send(ahead.result(), self._device)
-
-
-def in_batches(rows: Rows, size: int) -> list[Rows]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]

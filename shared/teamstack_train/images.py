@@ -6,8 +6,10 @@ type and the order of their bands; ``as_picture`` makes those viewable.
 
 import gzip
 import io
+import threading
 import warnings
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,8 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Pillow would hand some other formats (EPS) to an outside program.
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "BMP", "TIFF", "JPEG2000", "PPM")
+# Warning filters belong to the whole process, so two threads that change them undo each other.
+_CHANGING_FILTERS = threading.Lock()
 
 
 class UnreadableImage(DataError):
@@ -46,6 +50,12 @@ class UnopenedImage(UnreadableImage):
     """The system gave no bytes (permissions, a network disk), which says nothing about the next try."""
 
     remedy = "Check its permissions and its disk, then run the command again."
+
+
+class MissingCodec(UnopenedImage):
+    """A sound TIFF, compressed in a way that tifffile cannot undo alone, such as LZW."""
+
+    remedy = "Run `pip install imagecodecs`, then the command again."
 
 
 def read_image(path: str | Path, *, min_side: int | None = None, max_pixels: int = MAX_PIXELS) -> Pixels:
@@ -84,6 +94,8 @@ def decode_image(
         reason = "not an image (a web page or text)" if is_page else "not an image"
         raise UnreadableImage(reason, source) from error
     except Exception as error:  # Decoders raise a dozen unrelated types on damaged input.
+        if "imagecodecs" in str(error):
+            raise MissingCodec("its compression needs another package", source) from error
         cut_short = isinstance(error, EOFError) or "truncated" in str(error).lower()
         raise UnreadableImage("truncated" if cut_short else f"damaged ({error})", source) from error
 
@@ -122,6 +134,14 @@ def _decode_bands(data: bytes, max_pixels: int, source: str) -> Pixels | None:
 
     with tifffile.TiffFile(io.BytesIO(data)) as file:
         page = file.pages.first
+        # tifffile, ImageJ and OME spread one image of many bands over grey pages, and say so.
+        if (file.is_shaped or file.is_imagej or file.is_ome) and page.samplesperpixel == 1:
+            stack = file.series[0]
+            if stack.ndim == 3 and stack.size > page.size:
+                axis = 0 if stack.shape[0] < stack.shape[2] else 2
+                height, width = np.delete(stack.shape, axis).tolist()
+                _check_size(width, height * -(-stack.shape[axis] // 4), max_pixels, source)
+                return np.ascontiguousarray(np.moveaxis(stack.asarray(), axis, -1))
         extra_bands = tifffile.EXTRASAMPLE.UNSPECIFIED in page.extrasamples
         if page.bitspersample <= 8 and page.samplesperpixel <= 4 and not extra_bands:
             return None
@@ -137,14 +157,16 @@ def _decode_bands(data: bytes, max_pixels: int, source: str) -> Pixels | None:
 
 
 def _decode_picture(data: bytes, min_side: int | None, max_pixels: int, source: str) -> Pixels:
-    with warnings.catch_warnings():
+    with _CHANGING_FILTERS, warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # max_pixels decides.
         image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
     _check_size(image.width, image.height, max_pixels, source)
     if min_side is not None:
         image.draft(None, (min_side, min_side))
     image.load()
-    ImageOps.exif_transpose(image, in_place=True)
+    # Broken EXIF spoils no pixel. Pillow turns the image first, and fails when it writes the other tags back.
+    with suppress(Exception):
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):
         return np.repeat(np.asarray(image).astype(np.uint16)[..., None], 3, axis=2)
     if image.has_transparency_data:

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from teamstack.errors import DataError
 from teamstack.progress import track
 from teamstack_train import views
 from teamstack_train.bands import Bands
@@ -15,7 +16,8 @@ from teamstack_train.cache import ImageSet
 from teamstack_train.cpu_convolutions import speed_up_convolutions
 from teamstack_train.dense_blocks import speed_up_dense_blocks
 from teamstack_train.device import Runtime, collect, without_autocast
-from teamstack_train.examples import Feed, Rows, in_batches
+from teamstack_train.examples import Rows
+from teamstack_train.feed import Feed, in_batches
 from teamstack_train.folding import fold_batch_norms
 from teamstack_train.losses import link
 from teamstack_train.recipe import Recipe
@@ -45,6 +47,8 @@ class Predictor(nn.Module):
         self.networks, self.bands = nn.ModuleList(networks), bands
         self.recipe, self.settings, self.task, self.runtime = recipe, settings, task, runtime
         self.views = recipe.views if settings.tta else views.whole()
+        # In evaluation some of timm's transformers cache values made from their weights, until `train` is called.
+        self.train().eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
         logits = self.logits(pixels)
@@ -86,7 +90,7 @@ class Predictor(nn.Module):
         pixels: Iterable[Tensor] = Feed(images, self.runtime.device).batches(batches)
         if label:
             pixels = track(pixels, label, total=len(batches))
-        found = self.run(pixels).cpu().numpy()
+        found = finite(self.run(pixels))
         probabilities = np.full((len(rows), found.shape[1]), np.nan, np.float32)
         probabilities[present] = found[: present.sum()]
         return probabilities
@@ -104,3 +108,11 @@ class Predictor(nn.Module):
         if self.runtime.device.type == "cpu":
             return max(1, _CPU_PIXELS_A_PASS // self.settings.size**2 // len(self.views))
         return max(1, _GPU_BATCHES_A_PASS * self.settings.batch // len(self.views))
+
+
+def finite(probabilities: Tensor) -> NDArray[np.float32]:
+    """On the host. Weights that trained well can still overflow float16 on a new image."""
+    found = probabilities.cpu().numpy()
+    if not np.isfinite(found).all():
+        raise DataError("The network's answers are not finite. Train it with `precision: float32`, or a lower `rate`.")
+    return found

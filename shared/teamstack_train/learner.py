@@ -15,6 +15,7 @@ from teamstack_train.device import Runtime
 from teamstack_train.examples import Examples
 from teamstack_train.freezing import release
 from teamstack_train.network import Blueprint
+from teamstack_train.optimisers import descend
 from teamstack_train.recipe import Recipe, Stage
 from teamstack_train.settings import ModelSettings
 from teamstack_train.storage import State
@@ -46,7 +47,7 @@ class Learner:
         self.average = MovingAverage(self.network, recipe.ema * total_steps) if recipe.ema else None
         self.loss = recipe.loss(examples)
         self._forward = torch.compile(self.network) if runtime.compile else self.network
-        self._scaler = torch.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
+        self._scaler = runtime.scaler()
 
     @property
     def result(self) -> nn.Module:
@@ -55,10 +56,10 @@ class Learner:
 
     def begin(self, stage: Stage) -> None:
         self.stage = stage
-        self._trained = release(self.network, stage.train)
-        if not self._trained:
+        trained = release(self.network, stage.train)
+        if not trained:
             raise UsageError(f"Stage '{stage.name}' releases no layer with weights to train.")
-        self.optimiser = (stage.optimiser or self.recipe.optimiser)(self._trained)
+        self.optimiser = (stage.optimiser or self.recipe.optimiser)(trained)
 
     def inputs(self, pixels: Tensor, steps: Sequence[Step], rng: np.random.Generator) -> Tensor:
         images = self.bands(pixels)
@@ -85,15 +86,7 @@ class Learner:
                 "one logit for each image and class."
             )
         losses = self.loss(logits.float(), targets)
-        self._scaler.scale(losses.mean()).backward()
-        if self.recipe.clip_norm:
-            self._scaler.unscale_(self.optimiser)
-            nn.utils.clip_grad_norm_(self._trained, self.recipe.clip_norm)
-        for group in self.optimiser.param_groups:
-            group["lr"] = rate * group.get("rate_factor", 1)
-        self._scaler.step(self.optimiser)
-        self._scaler.update()
-        self.optimiser.zero_grad()
+        descend(losses.mean(), self.optimiser, self._scaler, rate, self.recipe.clip_norm)
         return losses.detach().expand(len(images))
 
     def state(self) -> tuple[dict[str, State], dict[str, Any]]:

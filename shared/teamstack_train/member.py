@@ -22,6 +22,9 @@ from teamstack_train.trainer import Trainer
 
 S = TypeVar("S", bound=ModelSettings)
 
+# Only CUDA's own allocator raises torch.OutOfMemoryError. MPS, the driver, cuBLAS and the CPU raise RuntimeError.
+_OUT_OF_MEMORY = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED", "can't allocate memory", "not enough memory")
+
 
 def run(recipe_of: Callable[[S], Recipe], kind: type[S] = ModelSettings) -> None:  # type: ignore[assignment]
     """Does what the command line asks, with ``recipe_of(settings)``."""
@@ -31,12 +34,19 @@ def run(recipe_of: Callable[[S], Recipe], kind: type[S] = ModelSettings) -> None
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    """Turns a user's mistake, or a full GPU, into a message and an exit status."""
+    """Turns a user's mistake, a full memory or a missing compiler into a message and an exit status."""
     with reported():
         try:
             yield
-        except torch.OutOfMemoryError as error:
-            raise DataError("The GPU ran out of memory. Lower `batch` or `size`.") from error
+        except (RuntimeError, MemoryError) as error:
+            from torch._dynamo.exc import ShortenTraceback  # The base of each backend's failures.
+
+            cause = str(error).strip().partition("\n")[0][:200]
+            if isinstance(error, MemoryError) or any(words in cause for words in _OUT_OF_MEMORY):
+                raise DataError(f"The memory ran out ({cause}). Lower `batch` or `size`.") from error
+            if isinstance(error, ShortenTraceback):
+                raise DataError(f"torch.compile failed ({cause}). Set `compile: false`.") from error
+            raise
 
 
 def do(job: Job, recipe_of: Callable[[S], Recipe], kind: type[S]) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from teamstack.errors import UsageError
 from teamstack_train.backbones import Backbone, load_backbone
 from teamstack_train.bands import RGB
-from teamstack_train.device import without_autocast
+from teamstack_train.device import layout, without_autocast
 from teamstack_train.settings import ModelSettings
 
 
@@ -42,7 +42,8 @@ class Extractor(nn.Module):
         super().__init__()
         self.layers = backbone.module
         if backbone.bgr or tuple(bands) != RGB:
-            _adapt_first_layer(self.layers, bands, RGB[::-1] if backbone.bgr else RGB)
+            for layer in _first_layers(backbone):
+                _adapt(layer, bands, RGB[::-1] if backbone.bgr else RGB)
         mean, std = (
             torch.tensor([v[RGB.index(b)] if b in RGB else sum(v) / 3 for b in bands])
             for v in (backbone.mean, backbone.std)
@@ -52,7 +53,7 @@ class Extractor(nn.Module):
         try:
             with torch.no_grad():
                 self.width = int(self.eval()(torch.zeros(1, len(bands), size, size)).shape[1])
-        except (RuntimeError, AssertionError) as error:
+        except (RuntimeError, AssertionError, ValueError) as error:
             raise UsageError(
                 f"This backbone cannot take images of {size} pixels ({error}). "
                 f"It was made for `size: {backbone.native_size}`."
@@ -61,7 +62,7 @@ class Extractor(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         normalised = torch.addcmul(self.offset, images, self.gain)
-        features: Tensor = self.layers(normalised.contiguous(memory_format=torch.channels_last))
+        features: Tensor = self.layers(normalised.contiguous(memory_format=layout(images.device)))
         return features.flatten(1)
 
 
@@ -95,14 +96,20 @@ def classifier(dropout: float = 0.0, head: HeadBuilder | None = None) -> Network
     return build
 
 
-def _adapt_first_layer(module: nn.Module, bands: Sequence[str], trained_on: Sequence[str]) -> None:
+def _first_layers(backbone: Backbone) -> list[nn.Conv2d]:
+    """Those that read the image. Some networks have several side by side."""
+    convolutions = (layer for layer in backbone.module.modules() if isinstance(layer, nn.Conv2d))
+    first = [layer for layer in convolutions if layer.in_channels == 3 and layer.groups == 1]
+    if not first:
+        raise UsageError("This backbone does not start with a convolution, so it takes RGB only.")
+    return first[: backbone.stems]
+
+
+def _adapt(first: nn.Conv2d, bands: Sequence[str], trained_on: Sequence[str]) -> None:
     """Each colour keeps its filters, and the other bands share those of the colours left out.
 
     With all three colours present the others start at zero: the network begins as it was trained.
     """
-    first = next((m for m in module.modules() if isinstance(m, nn.Conv2d)), None)
-    if first is None or first.in_channels != 3 or first.groups != 1:
-        raise UsageError("This backbone does not start with a convolution, so it takes RGB only.")
     filters = dict(zip(trained_on, first.weight.detach().unbind(1), strict=True))
     spare = torch.zeros_like(filters["red"]) + sum(filters[c] for c in RGB if c not in bands)
     others = max(1, sum(band not in filters for band in bands))

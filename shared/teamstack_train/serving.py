@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +18,18 @@ from teamstack.settings import parse_settings
 from teamstack.tables import write_csv
 from teamstack_train import storage
 from teamstack_train.bands import Bands
-from teamstack_train.cache import conform, read_square
 from teamstack_train.device import choose_runtime, send
 from teamstack_train.images import Pixels
-from teamstack_train.inference import Predictor
+from teamstack_train.inference import Predictor, finite
 from teamstack_train.network import Blueprint
+from teamstack_train.reading import read_ahead
 from teamstack_train.recipe import Recipe
 from teamstack_train.settings import ModelSettings
+from teamstack_train.squares import conform, read_square
 from teamstack_train.trainer import Trained
 
 _NETWORK_FILE = "network.safetensors"
+_IMAGES_AHEAD = 64
 # The machine may differ from the one that trained, and the weights come from the file.
 _WHEN_SERVING = {"device": "auto", "compile": False, "pretrained": False, "weights": None}
 
@@ -54,8 +56,9 @@ def load_predictor(
         raise DataError(f"{shown(job.work_dir)} holds no network. Run `teamstack train {job.writer.name} --force`.")
     say(f"Using {shown(file)}")
     sections, header = storage.load(file)
-    values = header["settings"] | _WHEN_SERVING | overrides
-    settings = parse_settings(kind, values, file)
+    # A 16-bit type that suited the training machine may be emulated here, and far slower.
+    precision = "float32" if header["settings"].get("precision") == "float32" else "auto"
+    settings = parse_settings(kind, header["settings"] | _WHEN_SERVING | {"precision": precision} | overrides, file)
     recipe = recipe_of(settings)
     bands = Bands(header["channels"], header["dtype"], settings.bands, settings.file_bands)
     bands.load_state_dict(sections["bands"])
@@ -68,7 +71,7 @@ def load_predictor(
     runtime.place(network)
     bands.to(runtime.device)
     predictor = Predictor([network], bands, recipe, settings, header["task"], runtime)
-    return predictor.optimised().eval(), header["classes"]
+    return predictor.optimised(), header["classes"]
 
 
 def read_listing(listing: Path) -> list[str]:
@@ -88,13 +91,11 @@ def predict_files(predictor: Predictor, classes: list[str], listing: Path, outpu
         return conform(pixels, bands.channels, np.dtype(bands.stored_dtype), Path(name))
 
     def batches() -> Iterator[Tensor]:
-        starts = range(0, len(names), predictor.batch)
-        with ThreadPoolExecutor() as pool:
-            for start in track(starts, "Predicting", total=len(starts)):
-                pixels = np.stack(list(pool.map(read, names[start : start + predictor.batch])))
-                yield send(pixels, predictor.runtime.device)
+        squares = track(read_ahead(read, names, max(predictor.batch, _IMAGES_AHEAD)), "Predicting", total=len(names))
+        while batch := list(islice(squares, predictor.batch)):
+            yield send(np.stack(batch), predictor.runtime.device)
 
-    probabilities = predictor.run(batches()).cpu().numpy()
+    probabilities = finite(predictor.run(batches()))
     write_csv(output, {"id": names, **dict(zip(classes, probabilities.T, strict=True))})
 
 

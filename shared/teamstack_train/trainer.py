@@ -17,7 +17,8 @@ from teamstack.progress import say, track
 from teamstack_train import storage
 from teamstack_train.averaging import Best, mean_state, reestimate_batch_norm
 from teamstack_train.device import Runtime, choose_runtime, collect, send
-from teamstack_train.examples import Examples, Feed, in_batches
+from teamstack_train.examples import Examples
+from teamstack_train.feed import Feed, in_batches
 from teamstack_train.freezing import release
 from teamstack_train.inference import Predictor
 from teamstack_train.learner import Learner
@@ -84,7 +85,7 @@ class Trainer:
         self._reseed(0)
         steps = self.laps[-1].steps.stop
         self.learner = Learner(recipe, settings, self.examples, self.runtime, steps)
-        self.feed = Feed(self.examples.images, self.runtime.device, keep=True)
+        self.feed = Feed(self.examples.images, self.runtime.device, keep=self.examples.rows)
         self.best = Best(recipe.snapshots)
         self.restart = Best(int(any(stage.from_best for stage in recipe.stages)))
         self.row_losses = np.full(len(self.examples), np.nan, np.float32)
@@ -148,7 +149,7 @@ class Trainer:
 
     @torch.no_grad()
     def _loss_on(self, examples: Examples) -> float:
-        one_view = self._predictor([self.learner.result], tta=False).eval()
+        one_view = self._predictor([self.learner.result], tta=False)
         device = self.runtime.device
         batches = Feed(examples.images, device).batches(in_batches(examples.rows, one_view.batch))
         logits = collect(one_view.logits(pixels)[0] for pixels in batches)

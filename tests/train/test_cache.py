@@ -11,10 +11,13 @@ import torch
 from PIL import Image
 
 from teamstack.errors import DataError
-from teamstack_train import cache
-from teamstack_train.cache import ImageSet, cached_images, read_square
-from teamstack_train.examples import Examples, Feed
+from teamstack_train import cache, squares
+from teamstack_train.cache import ImageSet, cached_images
+from teamstack_train.examples import Examples
+from teamstack_train.feed import Feed
 from teamstack_train.folds import FoldData
+from teamstack_train.reading import read_ahead
+from teamstack_train.squares import read_square
 
 
 @pytest.fixture
@@ -28,8 +31,8 @@ def paths(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """The names of the files decoded. The first is always among them: it tells the kind of image."""
-    names, read = set(), cache.read_image
-    monkeypatch.setattr(cache, "read_image", lambda path, **options: names.add(path.stem) or read(path, **options))
+    names, read = set(), squares.read_image
+    monkeypatch.setattr(squares, "read_image", lambda path, **options: names.add(path.stem) or read(path, **options))
     return names
 
 
@@ -112,11 +115,12 @@ def test_the_three_ways_to_a_square(tmp_path):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
 @pytest.mark.parametrize("kept", [False, True])
-def test_a_feed_gives_the_rows_asked_for_across_joined_sets(dtype, kept):
+def test_a_feed_gives_the_rows_asked_for_across_joined_sets(dtype, kept, monkeypatch):
+    monkeypatch.setattr("teamstack_train.feed._BYTES_A_COPY", 100)
     pixels = np.random.default_rng(0).integers(0, 2**16, (300, 2, 2, 3)).astype(dtype)
     feed = Feed(ImageSet.of(pixels[:100]) + ImageSet.of(pixels[100:]), torch.device("cpu"))
     if kept:
-        feed.keep_on_device()
+        feed.keep_on_device(np.r_[299:255:-1, 0, 99, 100])
     batches = [np.array([299, 0, 100]), np.array([99, 256])]
     for rows, batch in zip(batches, feed.batches(batches), strict=True):
         np.testing.assert_array_equal(batch.numpy(), pixels[rows], strict=True)
@@ -142,3 +146,24 @@ def test_an_image_that_arrives_late_joins_the_same_cache(pictured, tiny, tmp_pat
         FoldData(competition, tiny()).images["train"].take(np.array([7]))[0], Image.open(late)
     )
     assert len(list(competition.cache_dir.glob("images/*"))) == 2
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_side_that_shrinks_is_averaged_even_while_the_other_grows(turned, tmp_path):
+    stripes = np.tile(np.uint8([0, 240]), (4, 32))
+    Image.fromarray(stripes.T.copy() if turned else stripes).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_square(tmp_path / "a.png", 8), np.full((8, 8, 3), 120))
+
+
+def test_when_no_file_can_be_read_the_reason_is_given(tmp_path):
+    (tmp_path / "a.jpg").write_text("<html>")
+    with pytest.raises(DataError, match=r"a\.jpg: not an image"):
+        cached_images([tmp_path / "a.jpg", tmp_path / "gone.jpg"], 8, tmp_path)
+
+
+def test_reading_ahead_keeps_the_order_and_its_bound():
+    taken = []
+    results = read_ahead(lambda number: -number, (taken.append(number) or number for number in range(50)), 4)
+    for number, result in enumerate(results):
+        assert result == -number and len(taken) == min(number + 5, 50)
+    assert number == 49

@@ -7,15 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from gpu_check import TARGETS, judged
 from planet_sample import PLANET_MEMBERS
-from teamstack.errors import UsageError
+from teamstack.errors import DataError, UsageError
 from teamstack.parts import read_part
-from teamstack_train import ModelSettings, Recipe, Stage, augment, losses, views
+from teamstack_train import ModelSettings, Recipe, Stage, augment, losses, optimisers, views
+from teamstack_train.backbones import Backbone
 from teamstack_train.cache import ImageSet
+from teamstack_train.dehaze import dehaze
 from teamstack_train.device import Runtime, choose_runtime
+from teamstack_train.extras.specialised import Specialised
 from teamstack_train.inference import Predictor
+from teamstack_train.member import guarded
+from teamstack_train.network import Extractor
 from teamstack_train.schedules import constant
 from teamstack_train.trainer import Trainer
 
@@ -37,13 +43,13 @@ def step_without_a_gpu(recipe, settings, data):
     recipe = replace(recipe, optimiser=torch.optim.SGD)
     runtime = Runtime(torch.device("meta"))
     trainer = Trainer(recipe, settings.model_copy(update={"epochs": 0.01}), data, runtime=runtime)
-    trainer.feed.keep_on_device()
+    trainer.feed.keep_on_device(trainer.examples.rows)
     for lap in trainer.laps:
         (found,) = trainer.steps(lap, np.arange(trainer.batch), np.random.default_rng(0))
         assert found.is_meta and found.shape == (trainer.batch,)
     learner = trainer.learner
     predictor = Predictor([learner.result], learner.bands, recipe, settings, data.task, runtime).optimised()
-    return predictor.run(trainer.feed.batches([np.arange(2)]))
+    return predictor.run(trainer.feed.batches([trainer.examples.rows[:2]]))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -110,6 +116,103 @@ def test_an_old_driver_or_a_hidden_card_is_explained_and_the_cpu_still_works(nam
     with pytest.raises(UsageError, match=words):
         choose_runtime(name)
     assert choose_runtime("cpu").device.type == "cpu"
+
+
+def test_the_plain_member_explains_an_old_driver_too(gpu, pictured, member, capsys):
+    pictured()
+    gpu((8, 0), starts=False)
+    with pytest.raises(SystemExit):
+        member("plain", base={"backbone": "test_resnet", "pretrained": False, "size": 16, "epochs": 0.1})
+    assert "Update the driver" in capsys.readouterr().err
+
+
+def test_a_second_gpu_becomes_the_current_one(gpu, monkeypatch):
+    gpu((8, 0))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", (chosen := []).append)
+    assert [choose_runtime("cuda:1").device] == chosen
+
+
+@pytest.mark.parametrize(("visible", "told"), [("GPU-1f", True), ("", False), ("-1", False)])
+def test_a_build_without_cuda_says_that_it_leaves_the_gpu_idle(visible, told, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    choose_runtime()
+    assert ("cannot see the GPU" in capsys.readouterr().err) == told
+
+
+@pytest.mark.parametrize(("device", "channels_last"), [("mps", False), ("cuda", True)])
+def test_only_mps_is_spared_channels_last(device, channels_last):
+    seen, layer = [], torch.nn.Identity()
+    extractor = Extractor(Backbone(layer), 8)
+    layer.register_forward_hook(lambda _, inputs, output: seen.append(output.stride(1) == 1) or torch.empty(2, 1))
+    with FakeTensorMode():
+        extractor.gain = extractor.offset = torch.empty(3, 1, 1, device=device)
+        extractor(torch.empty(2, 3, 8, 8, device=device))
+    assert seen == [channels_last]
+
+
+@pytest.mark.parametrize("build", [optimisers.adam(), optimisers.sgd(momentum=0)])
+@pytest.mark.parametrize(("device", "fused"), [("mps", False), ("cuda", True), ("cpu", True)])
+def test_no_optimiser_is_fused_on_mps(build, device, fused):
+    with FakeTensorMode():
+        assert build([torch.nn.Parameter(torch.empty(2, 2, device=device))]).defaults["fused"] == fused
+
+
+def test_dehazing_on_mps_pools_patches_of_one_size(monkeypatch):
+    images = torch.rand(2, 3, 1, 1).expand(-1, -1, 37, 37)
+    expected, sides, pool = dehaze()(images), [], torch.nn.functional.adaptive_max_pool2d
+    monkeypatch.setattr(torch.Tensor, "is_mps", True)
+    monkeypatch.setattr("torch.nn.functional.adaptive_max_pool2d", lambda x, n: sides.append(x.shape[3]) or pool(x, n))
+    torch.testing.assert_close(dehaze()(images), expected)
+    assert sides == [48]
+
+
+@torch.no_grad()
+def test_on_a_device_specialists_see_few_sizes_of_batch_and_answer_the_same(monkeypatch):
+    specialist, sizes = torch.nn.Linear(3, 2), []
+    specialist.register_forward_hook(lambda _, inputs, output: sizes.append(len(output)))
+    network, logits = Specialised(torch.nn.Identity(), [specialist], [[0, 1]]), torch.rand(9, 3)
+    logits[::2, 2], logits[8, 2] = 20, 0
+    expected = network(logits)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    torch.testing.assert_close(network(logits), expected)
+    assert sizes == [5, 8]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB."),
+        RuntimeError("MPS backend out of memory (MPS allocated: 8.00 GB)."),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        None,
+    ],
+)
+def test_each_way_of_running_out_of_memory_is_explained(error, capsys):
+    with pytest.raises(SystemExit), guarded():
+        raise error or torch.empty(2**60)
+    assert "Lower `batch`" in capsys.readouterr().err
+
+
+def test_a_failed_compiler_is_explained_and_other_faults_keep_their_traceback(capsys):
+    def no_compiler(*_):
+        raise OSError("no working C++ compiler")
+
+    with pytest.raises(SystemExit), guarded():
+        torch.compile(lambda x: x + 1, backend=no_compiler)(torch.ones(1))
+    assert "`compile: false`" in capsys.readouterr().err
+    with pytest.raises(RuntimeError, match="must match"), guarded():
+        torch.ones(2) + torch.ones(3)
+
+
+def test_answers_that_overflow_float16_are_refused(tiny, examples):
+    data, recipe = examples(), Recipe([Stage("all", 1, constant(0.01))])
+    trained = Trainer(recipe, tiny(precision="float16"), data).fit()
+    assert np.isfinite(trained.predictor.predict(data.images)).all()
+    trained.predictor.networks[0].body.gain *= 1e6
+    with pytest.raises(DataError, match="precision: float32"):
+        trained.predictor.predict(data.images)
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -2,15 +2,18 @@
 
 import gzip
 import io
+import struct
 import subprocess
 import sys
+from importlib.util import find_spec
 
+import cv2
 import numpy as np
 import pytest
 import tifffile
 from PIL import Image
 
-from teamstack_train.images import UnreadableImage, as_picture, decode_image, read_image
+from teamstack_train.images import UnopenedImage, UnreadableImage, as_picture, decode_image, read_image
 
 PICTURE = np.kron(
     np.uint8([[[200, 30, 30], [30, 200, 30], [30, 30, 200]], [[0] * 3, [255] * 3, [90] * 3]]),
@@ -56,6 +59,34 @@ def test_a_photo_comes_out_upright(orientation, turns):
     exif = Image.Exif()
     exif[0x0112] = orientation
     assert_shows(decode_image(encoded(PICTURE, "JPEG", exif=exif, quality=95)), np.rot90(PICTURE, turns))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_broken_exif_spoils_no_image(kind):
+    assert_shows(decode_image(encoded(PICTURE, kind, exif=b"Exif\0\0nothing of use")), PICTURE)
+    # An orientation, then a resolution stored as text, as some cameras do.
+    tags = struct.pack("<HHHIIHHI4sI", 2, 0x0112, 3, 1, 6, 0x011A, 2, 4, b"72a", 0)
+    assert_shows(decode_image(encoded(PICTURE, kind, exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)), np.rot90(PICTURE, -1))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+def test_bands_that_are_spread_over_pages_are_gathered(dtype):
+    bands = np.random.default_rng(0).integers(0, 256, (20, 30, 6)).astype(dtype)
+    first = bands.transpose(2, 0, 1)
+    for data in (tiff(bands), tiff(first), tiff(first, imagej=True), tiff(first, ome=True)):
+        np.testing.assert_array_equal(decode_image(data), bands, strict=True)
+        with pytest.raises(UnreadableImage, match="too large"):
+            decode_image(data, max_pixels=1000)
+    for data in (tiff(bands), tiff(first)):
+        with pytest.raises(UnreadableImage):
+            decode_image(data[: bands.nbytes // 2])
+
+
+@pytest.mark.skipif(find_spec("imagecodecs") is not None, reason="the codec is installed")
+def test_a_missing_codec_is_named_and_is_not_taken_for_damage():
+    lzw = cv2.imencode(".tif", NOISE.astype(np.uint16))[1].tobytes()
+    with pytest.raises(UnopenedImage, match="pip install imagecodecs"):
+        decode_image(lzw)
 
 
 def test_what_is_transparent_is_white():

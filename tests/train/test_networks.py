@@ -1,6 +1,8 @@
 """Backbones, bands, freezing and folding."""
 
 import copy
+import json
+import os
 
 import numpy as np
 import pytest
@@ -102,6 +104,61 @@ def test_an_adapted_first_layer_starts_as_the_pretrained_one():
     )
     false_colour = Extractor(backbone, 32, ["nir", "red", "green"])
     assert torch.equal(false_colour.layers[0][0].weight, filters[:, [2, 0, 1]])
+
+
+def test_every_convolution_that_reads_the_image_takes_the_new_bands():
+    backbone = load_backbone("mobileone_s0", False)
+    expected = Extractor(backbone, 32).eval()(IMAGES)
+    wider = Extractor(backbone, 32, ["red", "green", "blue", "nir"]).eval()
+    torch.testing.assert_close(wider(IMAGES[:, [0, 1, 2, 0]]), expected)
+
+
+def test_a_published_transformer_takes_another_size(tmp_path):
+    source = timm.create_model("test_vit")
+    save_file(source.state_dict(), tmp_path / "model.safetensors")
+    config = {"architecture": "test_vit", "pretrained_cfg": source.pretrained_cfg}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert Extractor(load_backbone(f"local-dir:{tmp_path}", size=32), 32).width == source.num_features
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_a_download_that_came_without_tls_runs_no_code(tmp_path, monkeypatch):
+    from pretrainedmodels import pretrained_settings
+
+    class Planted:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    file = tmp_path / "hub/checkpoints" / pretrained_settings["bninception"]["imagenet"]["url"].rpartition("/")[2]
+    file.parent.mkdir(parents=True)
+    torch.save(Planted(), file)
+    with pytest.raises(DataError, match="Could not get"):
+        load_backbone("pretrainedmodels:bninception")
+    assert not (tmp_path / "ran").exists()
+
+
+class Remembering(nn.Module):
+    """Keeps a value made from its weights until `train` is called, as TinyViT and LeViT do in some timm releases."""
+
+    def __init__(self):
+        super().__init__()
+        self.bias, self.kept = nn.Parameter(torch.zeros(3)), None
+
+    def train(self, mode=True):
+        self.kept = None if mode else self.kept
+        return super().train(mode)
+
+    def forward(self, images):
+        if not self.training and self.kept is None:
+            self.kept = self.bias.detach().clone()
+        return (self.bias if self.training else self.kept).expand(len(images), 3)
+
+
+def test_no_value_cached_in_evaluation_outlives_its_weights(tiny, examples):
+    recipe, data = Recipe([Stage("all", 3, constant(0.1))], network=lambda _: Remembering(), ema=0.2), examples()
+    trained = Trainer(recipe, tiny(), data, data).fit()
+    np.testing.assert_allclose(trained.predictor.predict(data.images)[0], trained.network.bias.detach().sigmoid(), 1e-5)
 
 
 @pytest.mark.parametrize(("share", "blocks"), [(0, set()), (0.1, {"layer4"}), (0.3, {"layer2", "layer3", "layer4"})])

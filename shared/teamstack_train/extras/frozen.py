@@ -2,9 +2,7 @@
 
 import hashlib
 import itertools
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,12 +17,13 @@ from teamstack.files import fingerprint
 from teamstack.settings import Settings
 from teamstack_train.backbones import load_backbone
 from teamstack_train.bands import Bands
-from teamstack_train.cache import conform, read_square
 from teamstack_train.device import Runtime, send, without_autocast
 from teamstack_train.folding import fold_batch_norms
 from teamstack_train.images import Pixels, UnopenedImage, UnreadableImage
 from teamstack_train.network import Extractor
+from teamstack_train.reading import read_ahead
 from teamstack_train.settings import ModelSettings
+from teamstack_train.squares import conform, read_square
 from teamstack_train.views import View, render
 
 _CPU_PIXELS_A_PASS = 8 * 224 * 224
@@ -89,8 +88,9 @@ class Frozen:
 
         # Filled in place: small results kept in a list pin the large freed blocks between them, and the heap grows.
         features = torch.full((len(paths), len(views), width), torch.nan, dtype=torch.bfloat16)
-        with ThreadPoolExecutor(os.cpu_count()) as pool, self.runtime.autocast():
-            readable = ((row, pixels) for row, pixels in enumerate(pool.map(read, paths)) if pixels is not None)
+        squares = enumerate(read_ahead(read, paths, max(1, len(paths))))
+        readable = ((row, pixels) for row, pixels in squares if pixels is not None)
+        with self.runtime.autocast():
             while some := dict(itertools.islice(readable, batch)):
                 with without_autocast(self.runtime.device):
                     images = self.bands(send(np.stack(list(some.values())), self.runtime.device))

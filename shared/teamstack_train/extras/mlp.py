@@ -14,10 +14,11 @@ from teamstack.errors import DataError
 from teamstack.progress import track
 from teamstack_train.cache import ImageSet
 from teamstack_train.device import Runtime, collect, send
-from teamstack_train.examples import Examples, Feed, Rows, in_batches
+from teamstack_train.examples import Examples, Rows
+from teamstack_train.feed import Feed, in_batches
 from teamstack_train.losses import LossBuilder, cross_entropy, link
 from teamstack_train.network import Classifier, HeadBuilder
-from teamstack_train.optimisers import OptimiserBuilder, adam
+from teamstack_train.optimisers import OptimiserBuilder, adam, descend
 from teamstack_train.schedules import Progress, Schedule
 
 _ROWS_A_PASS = 1024
@@ -59,24 +60,19 @@ def fit_head(
     n_views, width = examples.images.shape
     network = head.network(width, examples.targets.shape[1]).to(device).train()
     optimiser, loss_of = head.optimiser(list(network.parameters())), head.loss(examples)
-    scaler = torch.GradScaler(device.type, enabled=runtime.dtype == torch.float16)
+    scaler = runtime.scaler()
 
     batch, epochs = min(batch, len(examples)), epochs or head.epochs
     steps = max(1, round(epochs * len(examples) / batch))
     order = np.concatenate([rng.permutation(len(examples)) for _ in range(math.ceil(steps * batch / len(examples)))])
     batches = in_batches(order[: steps * batch], batch)
-    fed = Feed(examples.images, device, keep=True).batches([examples.rows[places] for places in batches])
+    fed = Feed(examples.images, device, keep=examples.rows).batches([examples.rows[places] for places in batches])
     for step, (places, features) in enumerate(track(zip(batches, fed, strict=True), "Training the MLP", total=steps)):
         views = send(np.arange(batch) * n_views + rng.integers(n_views, size=batch), device)
         with runtime.autocast():
             logits = network(features.flatten(0, 1)[views].float())
         loss = loss_of(logits.float(), send(examples.targets[places], device)).mean()
-        scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
-        for group in optimiser.param_groups:
-            group["lr"] = head.schedule(Progress((step + 0.5) / steps * head.epochs, head.epochs))
-        scaler.step(optimiser)
-        scaler.update()
-        optimiser.zero_grad()
+        descend(loss, optimiser, scaler, head.schedule(Progress((step + 0.5) / steps * head.epochs, head.epochs)))
     if not loss.isfinite():
         raise DataError("The MLP's loss is no longer finite. Lower `rate`.")
     return network.eval()

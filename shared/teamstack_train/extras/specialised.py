@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from teamstack.errors import UsageError
 
@@ -32,9 +33,15 @@ class Specialised(nn.Module):
             if torch.compiler.is_exporting() or torch.is_grad_enabled():
                 inside = torch.where(asked, total + specialist(images).float().log_softmax(1), inside)
             elif len(rows := asked[:, 0].nonzero()[:, 0]):
-                inside[rows] = total[rows] + specialist(images[rows]).float().log_softmax(1)
+                shown = rows if images.is_cpu else _padded(rows)
+                inside[rows] = total[rows] + specialist(images[shown])[: len(rows)].float().log_softmax(1)
             answer = answer.index_copy(1, columns, inside)
         return answer
+
+
+def _padded(rows: Tensor) -> Tensor:
+    """To a power of two: cuDNN tunes its convolutions, and MPS builds its graphs, anew for each size of batch."""
+    return functional.pad(rows, (0, 2 ** (len(rows) - 1).bit_length() - len(rows)))
 
 
 def narrowed(general: nn.Module, cluster: Sequence[int]) -> nn.Module:
