@@ -5,7 +5,9 @@ Run in a simulated workspace as `by_hand.py STEP TASK METRIC`. Each step imports
 
 import sys
 import time
+import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -84,10 +86,65 @@ def convert(task: str, metric: str) -> None:
         )
 
 
+def init(task: str, metric: str) -> None:
+    import yaml
+
+    assert read("sample.csv").index.is_unique
+    config = {"task": task, "metric": metric, "classes": targets("labels.csv", task).columns.tolist()}
+    Path("by_hand.yaml").write_text(yaml.safe_dump(config))
+
+
+def usual_second_level() -> dict[str, Any]:
+    from sklearn.ensemble import ExtraTreesRegressor
+    from sklearn.linear_model import Ridge
+    from sklearn.neural_network import MLPClassifier
+    from xgboost import XGBClassifier
+
+    return {
+        "ridge": Ridge(),
+        "extra_trees": ExtraTreesRegressor(100, min_samples_leaf=5, max_features="sqrt", n_jobs=-1, random_state=0),
+        "mlp": MLPClassifier((256,), batch_size=256, max_iter=20, random_state=0),
+        "xgboost": XGBClassifier(n_estimators=100, max_depth=3),
+    }
+
+
+def stack(task: str, metric: str) -> None:
+    """The mean of the usual second level's models, its cross-validated score and a submission, with no report."""
+    warnings.simplefilter("ignore")  # Twenty epochs are the recipe, converged or not.
+    truth, test_ids = targets("labels.csv", task).astype(int), read("sample.csv").index
+    fold = read("folds/folds.csv")["fold"].reindex(truth.index).to_numpy()
+    oof, test = (
+        np.hstack([read(path).reindex(ids)[truth.columns] for path in sorted(Path().glob(f"members/*/*/*/{kind}.*"))])
+        for kind, ids in (("oof", truth.index), ("test", test_ids))
+    )
+    held_out, tested = np.zeros(truth.shape), []
+    for number in np.unique(fold):
+        for model in (models := usual_second_level()).values():
+            model.fit(oof[fold != number], truth[fold != number].to_numpy())
+            predict = getattr(model, "predict_proba", model.predict)
+            held_out[fold == number] += predict(oof[fold == number]).clip(0, 1) / len(models)
+            tested.append(predict(test).clip(0, 1))
+    print(scored(truth, pd.DataFrame(held_out, truth.index, truth.columns), metric))
+    submit(pd.DataFrame(np.mean(tested, axis=0), test_ids, truth.columns), metric)
+
+
+def apply(task: str, metric: str) -> None:
+    """The plain mean, with no second level and no fitted decision."""
+    paths = list(Path().glob("new_images/*/*"))
+    submit(sum(map(read, paths)) / len(paths), metric)
+
+
+def submit(answer: pd.DataFrame | pd.Series, metric: str) -> None:
+    if metric == "f2":
+        classes = answer.columns.to_numpy()
+        answer = pd.Series([" ".join(classes[row]) for row in answer.to_numpy() > 0.2], answer.index)
+    (answer.idxmax(axis=1) if metric == "accuracy" else answer).to_csv("by_hand_submission.csv")
+
+
 def score(task: str, metric: str) -> None:
     print(scored(targets("truth.csv", task), targets("sample.csv", task), metric))
 
 
 if __name__ == "__main__":
-    steps = {"folds": folds, "validate": validate, "board": board, "import": convert, "score": score}
+    steps = {step.__name__: step for step in (init, folds, validate, board, stack, apply, score)} | {"import": convert}
     steps[sys.argv[1]](*sys.argv[2:])

@@ -1,17 +1,18 @@
-"""Every command that works on tables, as a whole process, on many shapes, beside the same step by hand (by_hand.py).
+"""Every command that works on tables, as a whole process, on many shapes.
 
-`stack` has no baseline here, since that of stack_speed.py takes minutes for each shape.
+Each is set beside the same step by hand (by_hand.py) and, where reading is most of its work, its floor (floors.py).
 """
 
 import argparse
 import json
+import shutil
 import sys
 import tempfile
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 
-from measuring import TEAMSTACK, measure
+from measuring import TEAMSTACK, Measured, measure
 from teamstack_cli.output import print_table
 
 
@@ -41,16 +42,21 @@ SHAPES = {
     "groups": Shape(metric="auc_macro", rows=30_000, test_rows=15_000, classes=11, groups=True),
 }
 COMMANDS = {
-    "folds": ["folds", "--force"],
-    "validate": ["validate"],
-    "board": ["board"],
-    "score": ["score", "sample.csv", "truth.csv"],
-    "stack": ["stack", "--out", "run"],
-    "stack again": ["stack", "--out", "run"],
-    "import": ["import", "guest/model", "foreign_oof.csv", "foreign_test.csv"],
-    "init": ["init", "fresh", "--labels", "labels.csv", "--sample", "sample.csv"],
+    "init": "init fresh --labels labels.csv --sample sample.csv",
+    "folds": "folds --force",
+    "import": "import guest/model foreign_oof.csv foreign_test.csv",
+    "validate": "validate",
+    "board": "board",
+    "stack": "stack --out run --fresh",
+    "stack again": "stack --out run",
+    "apply": "apply run new_images --out answers.csv",
+    "score": "score sample.csv truth.csv",
 }
-BY_HAND = ("folds", "validate", "board", "score", "import")
+WITH_FLOOR = ("init", "import", "validate", "board", "apply")
+# What a command leaves behind that would change its next run, or another command's.
+LEFTOVERS = ("fresh", "members/guest")
+# The usual second level takes hours on some shapes, so it is cut short at this many times our time.
+PATIENCE = 4
 
 
 def build(shape: Shape, folder: Path) -> None:
@@ -72,26 +78,42 @@ def build(shape: Shape, folder: Path) -> None:
         if shape.csv:
             csv.write_csv(table, path.with_suffix(".csv"))
             path.unlink()
+    for path in folder.glob("members/*/predictions/*/test.*"):
+        member = folder / "new_images" / path.parents[2].name
+        member.mkdir(parents=True, exist_ok=True)
+        (member / (path.parent.name + path.suffix)).hardlink_to(path)
 
 
-def time_shape(name: str, steps: list[str], folder: Path) -> list[dict[str, object]]:
-    shape, rows = SHAPES[name], []
-    # In its own process, since a child's peak memory starts at its parent's.
-    with get_context("spawn").Pool(1) as pool:
-        pool.apply(build, (shape, folder))
-    for step in steps:
-        ours = measure([TEAMSTACK, *COMMANDS[step]], folder)
-        row: dict[str, object] = {"shape": name, "command": step, "seconds": ours.seconds, "gb": ours.gigabytes}
-        if step in BY_HAND:
-            theirs = measure(
-                [sys.executable, Path(__file__).with_name("by_hand.py"), step, shape.task, shape.metric], folder
-            )
-            row |= {"by_hand": theirs.seconds, "by_hand_gb": theirs.gigabytes, "ratio": theirs.seconds / ours.seconds}
-            if step == "validate":
-                row["reading_alone"] = float(theirs.output)
-        print(json.dumps(row), file=sys.stderr)
-        rows.append(row)
-    return rows
+def time_step(name: str, step: str, folder: Path) -> dict[str, object]:
+    """The fastest of three turns each, or of one where that takes long."""
+    shape, here = SHAPES[name], Path(__file__).parent
+    commands = {"ours": [TEAMSTACK, *COMMANDS[step].split()]}
+    if step != "stack again":
+        commands["by_hand"] = [sys.executable, here / "by_hand.py", step, shape.task, shape.metric]
+    if step in WITH_FLOOR:
+        commands["floor"] = [sys.executable, here / "floors.py", step]
+    runs: dict[str, list[Measured]] = {side: [] for side in commands}
+    limit = 86_400.0
+    for _ in range(3):
+        for side, command in commands.items():
+            runs[side].append(measure(command, folder, limit if side == "by_hand" else 86_400))
+            if step == "stack":
+                limit = max(10, PATIENCE * runs["ours"][0].seconds)
+            for leftover in LEFTOVERS:
+                shutil.rmtree(folder / leftover, ignore_errors=True)
+        if sum(run.seconds for side in runs.values() for run in side) > 12:
+            break
+    best = {side: min(measured) for side, measured in runs.items()}
+    ours = best.pop("ours")
+    row: dict[str, object] = {"shape": name, "command": step, "seconds": ours.seconds, "gb": ours.gigabytes}
+    if theirs := best.get("by_hand"):
+        row |= {"by_hand": theirs.seconds, "by_hand_gb": theirs.gigabytes, "ratio": theirs.seconds / ours.seconds}
+        row |= {"cut_short": True} if theirs.seconds >= limit else {}
+        row |= {"pandas_reading": float(theirs.output)} if step == "validate" else {}
+    if floor := best.get("floor"):
+        row |= {"floor": floor.seconds, "over_floor": ours.seconds / floor.seconds}
+    print(json.dumps(row), file=sys.stderr)
+    return row
 
 
 def main() -> None:
@@ -99,13 +121,19 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--commands", nargs="+", choices=COMMANDS, default=list(COMMANDS))
     parser.add_argument("--quick", action="store_true", help="only the shapes tiny and contest")
+    parser.add_argument("--work", type=Path, help="keep the simulated workspaces here, and reuse them")
     arguments = parser.parse_args()
-    rows = [
-        {"shape": "", "command": "--help", "seconds": min(measure([TEAMSTACK, "--help"]).seconds for _ in range(5))}
-    ]
+    steps = [step for step in COMMANDS if step in arguments.commands]
+    rows = [{"shape": "", "command": "--help", "seconds": min(measure([TEAMSTACK, "--help"]) for _ in range(5))[0]}]
     for name in ["tiny", "contest"] if arguments.quick else arguments.shapes:
-        with tempfile.TemporaryDirectory() as folder:
-            rows += time_shape(name, arguments.commands, Path(folder))
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = (arguments.work or Path(scratch)) / name
+            if not folder.exists():
+                with get_context("spawn").Pool(1) as pool:  # A child's peak memory starts at its parent's.
+                    pool.apply(build, (SHAPES[name], folder))
+            if "stack" not in steps and {"stack again", "apply"} & set(steps):
+                measure([TEAMSTACK, *COMMANDS["stack again"].split()], folder)
+            rows += [time_step(name, step, folder) for step in steps]
     print_table(rows)
     print(json.dumps({"rows": rows}))
 
