@@ -10,6 +10,7 @@ from io import TextIOWrapper
 import typer
 
 from teamstack.errors import reported
+from teamstack.progress import start_command
 from teamstack_cli import commands
 
 # The order in which a team meets them. Commands not named here follow.
@@ -40,5 +41,6 @@ def main(arguments: list[str] | None = None) -> None:
         arguments = sys.argv[1:]
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        start_command()
     with reported():
         build_app(*arguments[:1])(args=arguments, prog_name="teamstack")

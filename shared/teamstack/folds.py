@@ -7,6 +7,7 @@ import numpy as np
 from teamstack.errors import DataError, Problem, count
 from teamstack.files import fingerprint
 from teamstack.labels import Labels
+from teamstack.progress import doing
 from teamstack.settings import read_yaml, write_yaml
 from teamstack.tables import Table, read_table, write_csv
 
@@ -22,7 +23,8 @@ def make_folds(labels: Labels, n_folds: int, seed: int) -> np.ndarray:
     groups = None if labels.groups is None else labels.groups[labels.id_order]
     folds = np.empty(len(labels), dtype=np.int64)
     try:
-        folds[labels.id_order] = stratify(labels.sorted_targets, n_folds, groups, seed)
+        with doing("Splitting"):
+            folds[labels.id_order] = stratify(labels.sorted_targets, n_folds, groups, seed)
     except ValueError as error:
         raise DataError(Problem("competition.yaml", str(error), "Lower `folds`.")) from None
     return folds

@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from teamstack.arrow import from_numpy
 from teamstack.competition import Competition
-from teamstack.errors import DataError, Problem, count, some, suggestion
+from teamstack.errors import DataError, Problem, count, shown, some, suggestion
 from teamstack.files import atomic_path
 from teamstack.folds import FOLDS_FILE, read_fold_numbers
+from teamstack.progress import doing
 from teamstack.tables import TURNING_ROWS, Table, plain_name, read_table
 
 SCHEMA_VERSION = 1
@@ -207,6 +208,6 @@ def write_predictions(
     if predictions.missing[chosen].any():
         columns["missing"] = from_numpy(predictions.missing[chosen].astype(np.int8))
     table = pa.Table.from_arrays(list(columns.values()), names=list(columns))
-    with atomic_path(predictions.file) as temporary:
+    with doing(f"Writing {shown(predictions.file)}"), atomic_path(predictions.file) as temporary:
         # Probabilities do not repeat, so a dictionary would only cost time.
         write_table(table, temporary, use_dictionary=False, write_statistics=False)

@@ -19,8 +19,9 @@ import pyarrow.compute as pc
 
 from teamstack.arrow import Column, as_numpy, from_numpy, in_one_piece
 from teamstack.csv_reading import is_blank, read_cells, read_layout
-from teamstack.errors import DataError, Problem, some, suggestion
+from teamstack.errors import DataError, Problem, shown, some, suggestion
 from teamstack.files import atomic_path, check_readable, not_utf8
+from teamstack.progress import doing
 
 MOST_BYTES = 16 * 2**30
 MOST_COLUMNS = 50_000
@@ -160,7 +161,8 @@ def read_table(path: Path, fractions: bool = False) -> Table:
         raise DataError(Problem(path, f"{path.suffix} files are not read", "Unpack it, or save it as CSV or Parquet."))
     is_parquet = path.suffix.lower() == ".parquet"
     try:
-        names, columns, rows = _read_parquet(path) if is_parquet else _read_csv(path, fractions)
+        with doing(f"Reading {shown(path)}"):
+            names, columns, rows = _read_parquet(path) if is_parquet else _read_csv(path, fractions)
     except UnicodeDecodeError:
         raise not_utf8(path) from None
     except (pa.ArrowException, OSError) as error:
@@ -223,7 +225,11 @@ def _read_csv(path: Path, fractions: bool) -> tuple[list[str], list[Column], np.
 
 def write_csv(path: Path, columns: Mapping[str, Iterable[object]]) -> None:
     cells = [column.tolist() if isinstance(column, np.ndarray) else column for column in columns.values()]
-    with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as stream:
+    with (
+        doing(f"Writing {shown(path)}"),
+        atomic_path(path) as temporary,
+        temporary.open("w", encoding="utf-8", newline="") as stream,
+    ):
         writer = csv.writer(stream, lineterminator="\n")
         writer.writerow(columns)
         writer.writerows(zip(*cells, strict=True))

@@ -23,7 +23,7 @@ _MOST_LIST_BYTES = 2**30
 
 @dataclass
 class Source:
-    """`table` has its ids, as the competition writes them, under `id_column`. `places` locates them in its likely splits."""
+    """`id_column` holds the ids as the competition writes them. `places` locates them in the likely splits."""
 
     table: Table
     id_column: str
