@@ -31,6 +31,7 @@ class Reply:
     headers: dict[str, str] = field(default_factory=dict)
     delay: float = 0.0
     cut: bool = False  # hang up halfway through the body
+    framed: bool = True  # state the body's length
     drip: float | None = None  # send the body again and again, this many seconds apart, with no length
 
 
@@ -103,9 +104,10 @@ class _Handler(BaseHTTPRequestHandler):
         time.sleep(reply.delay)
         with server.lock:
             server.busy -= 1
-        self.close_connection = reply.cut or reply.drip is not None
+        framed = reply.framed and reply.drip is None
+        self.close_connection = reply.cut or not framed
         self.send_response(reply.status)
-        length = {"Content-Length": str(len(reply.body))} if reply.drip is None else {}
+        length = {"Content-Length": str(len(reply.body))} if framed else {}
         for name, value in (length | reply.headers).items():
             self.send_header(name, value)
         self.end_headers()

@@ -26,6 +26,8 @@ def network(monkeypatch):
     def getaddrinfo(name, *_, **__):
         lookups.append(name)
         answers = names.get(name) or [[s.server_address[0]] for s in servers if s.server_address[0] == name]
+        if name == "lapsed.test":
+            raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
         if not answers:
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
         found = answers[min(lookups.count(name), len(answers)) - 1]

@@ -1,11 +1,14 @@
 import gzip
 import json
 import time
+import zlib
 from email.utils import formatdate
 
+import psutil
 import pytest
 
 from fetch_servers import Reply, photo
+from teamstack_cli.fetch import connections, store
 from teamstack_cli.fetch.hosts import seconds_to_wait
 
 
@@ -145,3 +148,51 @@ def test_retry_after_on_a_dead_link_does_not_stop_the_host(server, listing, fetc
     dead = server.serve("/dead", Reply(status=404, headers={"Retry-After": "3600"}))
     listing(train={"a": dead, "b": server.serve("/b", photo(1))})
     assert fetch("--per-host", 1).reasons == {"a": "gone"}
+
+
+def test_gets_what_a_browser_would(network, server, listing, fetch):
+    network.names["xn--i-7iq.test"] = [["127.0.0.1"]]
+    server.serve("/caf%E9", photo(1))
+    served = {
+        "latin": Reply(status=302, headers={"Location": "/caf\xe9"}),
+        "twice": Reply(status=302, headers={"Location": "/caf%E9", "location": "/caf%E9"}),
+        "deflated": Reply(zlib.compress(photo(2)), headers={"Content-Encoding": "deflate"}),
+    }
+    urls = {name: server.serve(f"/{name}", reply) for name, reply in served.items()}
+    listing(train=urls | {"emoji": f"http://xn--i-7iq.test:{server.port}/deflated"})
+    assert fetch().images == {
+        "latin.jpg": photo(1),
+        "twice.jpg": photo(1),
+        "deflated.jpg": photo(2),
+        "emoji.jpg": photo(2),
+    }
+
+
+def test_a_break_in_a_body_of_no_stated_length_is_retried(server, listing, fetch):
+    whole = photo(1, side=96)
+    broken = server.serve("/broken", Reply(whole, cut=True, framed=False), whole)
+    listing(train={"broken": broken, "short": server.serve("/short", whole[:1500])})
+    result = fetch()
+    assert (result.images, result.reasons) == ({"broken.jpg": whole}, {"short": "truncated"})
+    assert server.times_asked["/short"] == 1
+
+
+def test_a_name_that_never_resolves_is_given_up(network, listing, fetch):
+    listing(train={str(n): f"http://lapsed.test/{n}" for n in range(50)})
+    assert list(fetch("--per-host", 1).reasons.values()) == ["unreachable"] * 50
+    assert len(network.lookups) == 4
+
+
+def test_idle_connections_are_bounded(network, server, listing, fetch, monkeypatch):
+    def count_and_identify(*arguments):
+        opened.append(sum(found.raddr[1:] == (server.port,) for found in psutil.Process().net_connections()))
+        return identify(*arguments)
+
+    opened, identify = [], store.identify
+    monkeypatch.setattr(store, "identify", count_and_identify)
+    monkeypatch.setattr(connections, "SPARE_CONNECTIONS", 2)
+    network.names |= {f"{n}.test": [["127.0.0.1"]] for n in range(8)}
+    server.serve("/", photo(1))
+    listing(train={str(n): f"http://{n}.test:{server.port}/" for n in range(8)})
+    fetch("--connections", 1)
+    assert max(opened) == 3

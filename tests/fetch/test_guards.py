@@ -89,11 +89,33 @@ def test_checks_the_certificate_against_the_name(network, listing, fetch, tmp_pa
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
     server = network.start(tls=tls)
     server.serve("/", photo(1))
-    network.names |= {"shop.test": [["127.0.0.1"]], "impostor.test": [["127.0.0.1"]]}
-    listing(train={name: f"https://{name}.test:{server.port}/" for name in ("shop", "impostor")})
+    network.names |= {"shop.test": [["127.0.0.1"]], "impostor.test": [["127.0.0.1"]], "shop.test.": [["127.0.0.1"]]}
+    hosts = {"shop": "shop.test", "impostor": "impostor.test", "rooted": "shop.test."}
+    listing(train={image: f"https://{host}:{server.port}/" for image, host in hosts.items()})
     result = fetch("--connections", 1, "--retries", 0)
-    assert result.images == {"shop.jpg": photo(1)}
+    assert result.images == {"shop.jpg": photo(1), "rooted.jpg": photo(1)}
     assert "CERTIFICATE_VERIFY_FAILED" in result.absent["impostor"]["detail"]
+
+
+def test_a_wrong_file_of_authorities_is_named(server, listing, fetch, monkeypatch):
+    listing(train={"1": server.serve("/", photo(1))})
+    for name in ("absent.pem", "train.json"):
+        monkeypatch.setenv("SSL_CERT_FILE", name)
+        result = fetch()
+        assert (result.status, f"error: {name}: " in result.err, "SSL_CERT_FILE" in result.err) == (1, True, True)
+
+
+def test_neither_cookies_nor_passwords_are_sent(server, listing, fetch):
+    server.serve("/", photo(1))
+    url = server.serve("/first", Reply(status=302, headers={"Location": "/", "Set-Cookie": "seen=1"}))
+    listing(train={"1": url.replace("//", "//ana:secret@")})
+    assert fetch().images == {"1.jpg": photo(1)}
+    assert {name for visit in server.visits for name in visit.headers} == {
+        "Host",
+        "User-Agent",
+        "Accept",
+        "Accept-Encoding",
+    }
 
 
 def test_only_web_urls_are_followed_and_the_list_stays_text(server, listing, fetch, tmp_path):
@@ -116,7 +138,7 @@ def test_any_text_is_a_web_url_or_refused():
         except FetchError:
             continue
         accepted += 1
-        assert url.scheme in ("http", "https") and url.host
+        assert url.scheme in ("http", "https") and url.raw_host
     assert 100 < accepted < 1900
 
 

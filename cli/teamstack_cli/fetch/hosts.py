@@ -15,19 +15,20 @@ LONGEST_PAUSE = 120.0
 # A host is given up for the run when each of its connections has stalled this often in a row.
 STALLED_ROUNDS = 4
 
-HostName = tuple[str, int | None]
+HostName = tuple[bytes, int | None]
 
 
 def host_name(url: httpx.URL) -> HostName:
     """The port is None where it is the scheme's own, so http and https share one allowance."""
-    return url.host, url.port
+    return url.raw_host, url.port
 
 
 def parse_url(text: str, base: httpx.URL | None = None) -> httpx.URL:
     """An absolute http(s) URL, from a list or from the Location header of `base`."""
     try:
         url = base.join(text.strip()) if base else httpx.URL(text.strip())
-        is_web = url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 65536
+        # Not `host`, which decodes the name and refuses some that exist.
+        is_web = url.scheme in ("http", "https") and url.raw_host and 0 <= (url.port or 0) < 65536
     except (httpx.InvalidURL, ValueError) as error:
         raise FetchError(Reason.BAD_URL, str(error)) from None
     if not is_web:

@@ -2,16 +2,14 @@
 
 import json
 from collections import defaultdict
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
+from typing import NamedTuple
 
 FORMAT = 1
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     id: str
     url: str = ""
     reason: str = ""  # empty for an image that is in place
@@ -27,20 +25,23 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self.latest: dict[str, Entry] = {}
-        self.ids_by_picture: dict[str, set[str]] = defaultdict(set)
+        self.ids_by_picture: dict[str, list[str]] = defaultdict(list)  # an id may be there twice
         self._lock = Lock()
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = path.open("a+b", buffering=0)
-        self._file.seek(0)
-        for line in self._file.read().splitlines():
-            with suppress(ValueError, TypeError):  # a line that a kill cut short
-                version, fields = json.loads(line)
-                if version == FORMAT:
-                    self._remember(Entry(**fields))
+        self._file = path.open("ab", buffering=0)
+        decode = json.JSONDecoder().raw_decode  # Twice as fast as `loads` on short lines.
+        with path.open(encoding="ascii", errors="replace") as lines:
+            for line in lines:
+                try:
+                    version, fields = decode(line)[0]
+                    if version == FORMAT:
+                        self._remember(Entry(**fields))
+                except (ValueError, TypeError):  # a line that a kill cut short
+                    continue
 
     def add(self, entry: Entry) -> None:
         # The line break comes first, to part this line from one that was cut short.
-        line = "\n" + json.dumps([FORMAT, {k: v for k, v in vars(entry).items() if v != ""}])
+        line = "\n" + json.dumps([FORMAT, {k: v for k, v in entry._asdict().items() if v != ""}])
         with self._lock:
             self._file.write(line.encode())
             self._remember(entry)
@@ -51,4 +52,4 @@ class Ledger:
     def _remember(self, entry: Entry) -> None:
         self.latest[entry.id] = entry
         if entry.picture:
-            self.ids_by_picture[entry.picture].add(entry.id)
+            self.ids_by_picture[entry.picture].append(entry.id)

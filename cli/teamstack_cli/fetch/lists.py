@@ -1,6 +1,8 @@
 """Read a list of URLs: the contest's JSON, or an id,url table."""
 
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain, compress
 from pathlib import Path
 
 from teamstack.competition import Competition
@@ -24,13 +26,15 @@ def read_list(competition: Competition, split: str) -> UrlList:
         urls, annotations = _read_table(path, competition.config.id_column), {}
     if not any(urls.values()):
         raise DataError(Problem(path, "there are no URLs", f"Name a list of URLs as `{split}_urls`."))
-    # JSON can hold half of a surrogate pair, which no file can.
-    urls = {_encodable(image): list(map(_encodable, found)) for image, found in urls.items()}
-    labels = {image: frozenset(names) for image, names in annotations.items()}
+    if not all(map(str.isascii, chain(urls, *urls.values()))):
+        urls = {_encodable(image): list(map(_encodable, found)) for image, found in urls.items()}
+    as_set = cache(frozenset)  # Many images share a few sets.
+    labels = {image: as_set(tuple(names)) for image, names in annotations.items()}
     return UrlList(urls, labels or _labels(competition, split))
 
 
 def _encodable(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which no file can."""
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -66,7 +70,5 @@ def _labels(competition: Competition, split: str) -> dict[str, frozenset[str]]:
     if split == "test" or not all(path and (competition.root / path).is_file() for path in needed):
         return {}
     labels = getattr(competition, split)
-    return {
-        image: frozenset(labels.classes[number] for number in row.nonzero()[0])
-        for image, row in zip(labels.ids, labels.targets, strict=True)
-    }
+    names_in = cache(lambda row: frozenset(compress(labels.classes, row)))
+    return dict(zip(labels.ids, (names_in(row.tobytes()) for row in labels.targets.astype(bool)), strict=True))

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 class Options:
     """The flags of `teamstack fetch`, whose help says what each one means."""
 
-    connections: int = 128
-    per_host: int = 8
-    timeout: float = 20.0
-    retries: int = 3
-    max_megabytes: float = 32.0
-    max_megapixels: float = 64.0
-    placeholder_ids: int = 5
-    allow_private: bool = False
-    retry_all: bool = False
+    connections: int
+    per_host: int
+    timeout: float
+    retries: int
+    max_megabytes: float
+    max_megapixels: float
+    placeholder_ids: int
+    allow_private: bool
+    retry_all: bool
 
     @property
     def max_bytes(self) -> int:

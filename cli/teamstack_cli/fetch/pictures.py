@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from teamstack_cli.fetch.failures import FetchError, Reason
 from teamstack_cli.fetch.options import Options
-from teamstack_train.images import UnreadableImage, decode_image
 
+DECODERS = 8
 SMALLEST_SIDE = 4
 _DECODED_SIDE = 32
 _REASONS = {
@@ -17,23 +17,33 @@ _REASONS = {
 
 
 def unwrapped(body: bytes, options: Options) -> bytes:
-    """Take off the gzip wrapper that some servers add, so that any tool can open the file."""
+    """Take off the gzip or deflate wrapper that some servers add, so that any tool can open the file."""
     with suppress(zlib.error):  # raised at once by a body that has no wrapper
-        inner = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(body, options.max_bytes + 1)
+        inner = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, options.max_bytes + 1)
         if len(inner) > options.max_bytes:
             raise FetchError(Reason.TOO_MANY_BYTES, f"unzips to over {options.max_bytes:,} bytes")
         return inner
     return body
 
 
-def identify(data: bytes, max_pixels: int) -> str:
+def identify(data: bytes, options: Options, in_place: bool = False) -> str:
     """A digest of the pixels, the same whatever the file's metadata. Raises FetchError."""
+    from teamstack_train.images import MAX_PIXELS, MissingCodec, UnreadableImage, decode_image
+
+    # The cap is on downloads: a file in place stays if training can read it.
+    max_pixels = max(options.max_pixels, MAX_PIXELS) if in_place else options.max_pixels
     try:
         pixels = decode_image(data, min_side=_DECODED_SIDE, max_pixels=max_pixels)
+    except MissingCodec:  # The file is sound, and training will say what to install.
+        return _digest(data)
     except UnreadableImage as error:
         reasons = (reason for start, reason in _REASONS.items() if error.reason.startswith(start))
         raise FetchError(next(reasons, Reason.NOT_AN_IMAGE), error.reason) from None
     height, width = pixels.shape[:2]
     if min(height, width) < SMALLEST_SIDE:
         raise FetchError(Reason.TINY, f"{width}x{height} pixels")
-    return hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()[:24]
+    return _digest(repr(pixels.shape).encode() + pixels.tobytes())
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]

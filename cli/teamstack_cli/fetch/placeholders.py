@@ -1,11 +1,9 @@
 """Find the pictures that hosts serve in place of a dead link, and keep them from training."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from itertools import chain
 
-from teamstack_cli.fetch.failures import Reason
 from teamstack_cli.fetch.store import Store, placeholder_error
 
 # Without labels, only sheer numbers tell a placeholder from a product that is listed often.
@@ -42,32 +40,39 @@ def agree_beyond_chance(labels: list[frozenset[str]], shares: dict[str, float]) 
 
 def settle(stores: list[Store], least_ids: int) -> None:
     """Set aside every placeholder, and restore what no longer counts as one."""
-    seen: dict[str, dict[Store, set[str]]] = defaultdict(dict)
-    for store in stores:
-        for picture, images in store.ledger.ids_by_picture.items():
-            seen[picture][store] = images
-    overall = max(disagreement(list(store.labels.values())) for store in stores)
-    everything = [names for store in stores for names in store.labels.values()]
-    shares = {name: times / len(everything) for name, times in Counter(chain(*everything)).items()}
-    placeholders = set()
-    for picture, places in seen.items():
-        if (ids := sum(map(len, places.values()))) < least_ids:
-            continue
-        labelled = [[store.labels[i] for i in images if i in store.labels] for store, images in places.items()]
-        known = list(chain(*labelled))
-        is_product = least_ids <= len(known) < UNLABELLED_FACTOR * least_ids and agree_beyond_chance(known, shares)
-        if not is_product and is_placeholder(labelled, ids, overall, least_ids):
-            placeholders.add(picture)
+    placeholders = _find(stores, least_ids)
     for store in stores:
         _apply(store, placeholders)
 
 
+def _find(stores: list[Store], least_ids: int) -> set[str]:
+    # To reach `least_ids` in all, a picture needs its share of them in one split at least.
+    share = least_ids / len(stores)
+    pictures = [store.ledger.ids_by_picture for store in stores]
+    repeated = {picture for seen in pictures for picture, images in seen.items() if len(images) >= share}
+    if not repeated or not least_ids:
+        return set()
+    overall = max(disagreement(list(store.labels.values())) for store in stores)
+    everything = [names for store in stores for names in store.labels.values()]
+    shares = {name: times / len(everything) for name, times in Counter(chain(*everything)).items()}
+    placeholders = set()
+    for picture in repeated:
+        places = {store: set(store.ledger.ids_by_picture.get(picture, ())) for store in stores}
+        labelled = [[store.labels[i] for i in images if i in store.labels] for store, images in places.items()]
+        known = list(chain(*labelled))
+        is_product = least_ids <= len(known) < UNLABELLED_FACTOR * least_ids and agree_beyond_chance(known, shares)
+        if not is_product and is_placeholder(labelled, sum(map(len, places.values())), overall, least_ids):
+            placeholders.add(picture)
+    return placeholders
+
+
 def _apply(store: Store, placeholders: set[str]) -> None:
     store.placeholders, error = placeholders, placeholder_error()
-    for image, entry in list(store.ledger.latest.items()):
-        if entry.picture in placeholders and store.owns(image):
-            entry = replace(entry, reason=error.reason, detail=error.detail)
-            # With other URLs left to try, the id is not settled yet.
-            store.set_aside(replace(entry, listed="") if len(store.urls[image]) > 1 else entry)
-        elif entry.reason == Reason.PLACEHOLDER and entry.picture not in placeholders and image in store.names:
+    for entry in list(store.ledger.latest.values()):
+        if entry.picture in placeholders:
+            if entry.id in store.files:
+                entry = entry._replace(reason=error.reason, detail=error.detail)
+                # With other URLs left to try, the id is not settled yet.
+                store.set_aside(entry._replace(listed="") if len(store.urls[entry.id]) > 1 else entry)
+        elif entry.reason == error.reason and entry.id in store.names:
             store.restore(entry)

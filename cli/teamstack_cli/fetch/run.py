@@ -16,9 +16,9 @@ from teamstack_cli.fetch.cells import as_text
 from teamstack_cli.fetch.failures import Reason
 from teamstack_cli.fetch.lists import read_list
 from teamstack_cli.fetch.options import Options
+from teamstack_cli.fetch.pictures import DECODERS
 from teamstack_cli.fetch.placeholders import settle
-from teamstack_cli.fetch.schedule import DECODERS, Download, download_all
-from teamstack_cli.fetch.store import SET_ASIDE, Store
+from teamstack_cli.fetch.store import SET_ASIDE, Download, Store
 
 # The small splits first: nobody can submit without the test images.
 SPLITS = ("test", "holdout", "train")
@@ -36,6 +36,7 @@ def fetch(competition: Competition, splits: list[str], options: Options) -> list
     with locked(competition.state_dir / "fetch"), ExitStack() as ledgers:
         stores = []
         for split in begun:
+            say(f"{split}: reading {getattr(competition.config, f'{split}_urls')}")
             stores.append(Store(competition, split, read_list(competition, split), options))
             ledgers.enter_context(closing(stores[-1].ledger))
         _check_apart(competition, stores)
@@ -44,13 +45,13 @@ def fetch(competition: Competition, splits: list[str], options: Options) -> list
             _inspect(store)
         settle(stores, options.placeholder_ids)
         active = [store for store in stores if store.split in wanted]
-        jobs = [job for store in active for job in store.pending(list(store.names), options.retry_all)]
+        jobs = [job for store in active for job in store.pending(store.names, options.retry_all)]
         # What turns out to be a placeholder may have further URLs, and those may lead to another.
         for _ in range(1 + max(len(urls) for store in active for urls in store.urls.values())):
             if not jobs:
                 break
             _download(jobs, options)
-            placed = {store: list(store.paths) for store in active}
+            placed = {store: list(store.files) for store in active}
             settle(stores, options.placeholder_ids)
             jobs = [job for store in active for job in store.pending(placed[store], retry_all=False)]
         return [_report(competition, store) for store in active]
@@ -96,6 +97,7 @@ def _check_apart(competition: Competition, stores: list[Store]) -> None:
 
 def _inspect(store: Store) -> None:
     unknown = store.survey()
+    say(f"{store.split}: {count(len(store.urls), 'id')} listed, {len(store.files):,} in {shown(store.folder)} so far")
     pool = ThreadPoolExecutor(DECODERS)
     try:
         for _ in track(pool.map(store.inspect, unknown), f"Checking the {store.split} images on disk", len(unknown)):
@@ -105,13 +107,15 @@ def _inspect(store: Store) -> None:
 
 
 def _download(downloads: list[Download], options: Options) -> None:
+    from teamstack_cli.fetch.schedule import download_all
+
     with closing(download_all(downloads, options)) as ended:
         for _ in track(ended, "Downloading", len(downloads)):
             pass
 
 
 def _report(competition: Competition, store: Store) -> dict[str, Any]:
-    absent = [store.outcome(image) for image in store.urls if image not in store.paths]
+    absent = [store.why_absent(image) for image in store.urls if not store.has(image)]
     path = competition.root / SET_ASIDE / f"{store.split}.csv"
     fields = {"id": "id", "reason": "reason", "detail": "detail", "url": "url", "file": "set_aside_as"}
     write_csv(path, {header: [as_text(getattr(entry, name)) for entry in absent] for header, name in fields.items()})
@@ -121,6 +125,6 @@ def _report(competition: Competition, store: Store) -> dict[str, Any]:
     for reason, hint in _HINTS.items():
         if reasons[reason]:
             say(f"{store.split}: {hint.format(count(reasons[reason], 'image'))}")
-    new = len(store.downloaded & store.paths.keys())
-    counts = {"split": store.split, "listed": len(store.urls), "images": len(store.paths), "new": new}
+    new = len(store.downloaded & store.files.keys())
+    counts = {"split": store.split, "listed": len(store.urls), "images": len(store.urls) - len(absent), "new": new}
     return counts | {str(reason): reasons[reason] for reason in Reason if reasons[reason]}

@@ -7,36 +7,27 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from functools import cache
 from queue import SimpleQueue
 from threading import Thread
 
 from teamstack_cli.fetch.client import Client
-from teamstack_cli.fetch.failures import FetchError
+from teamstack_cli.fetch.failures import FetchError, Reason
 from teamstack_cli.fetch.hosts import HostName, host_name, parse_url
 from teamstack_cli.fetch.options import Options
+from teamstack_cli.fetch.pictures import DECODERS
+from teamstack_cli.fetch.store import Download
 
-DECODERS = 8
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 30.0
-
-
-@dataclass
-class Download:
-    """One image to get, from the first of its URLs that works."""
-
-    urls: Sequence[str]
-    keep: Callable[[str, bytes], None]  # takes the URL and its body; may raise FetchError
-    give_up: Callable[[str, FetchError], None]
-    retries: int = 0
-    due: float = 0.0
 
 
 def download_all(downloads: Sequence[Download], options: Options) -> Generator[Download, None, None]:
     """Yield each download as it ends, well or badly. Closing the iterator stops the rest."""
     ended: SimpleQueue[Download | None] = SimpleQueue()
+    run = _Run(options, ended.put)
     loop = asyncio.new_event_loop()
-    task = loop.create_task(_Run(options, ended.put).work_through(downloads))
+    task = loop.create_task(run.work_through(downloads))
 
     def run_loop() -> None:
         loop.run_until_complete(asyncio.wait([task]))
@@ -59,12 +50,16 @@ def _lanes(downloads: Sequence[Download], per_host: int) -> Iterator[deque[Downl
 
     The longest queue comes first, because the run ends no sooner than it does.
     """
+
+    @cache
+    def host_of(start: str) -> HostName | None:
+        with suppress(FetchError):  # reported when the download has its turn
+            return host_name(parse_url(start))
+        return None
+
     queues: dict[HostName | None, deque[Download]] = defaultdict(deque)
     for download in downloads:
-        name = None
-        with suppress(FetchError):  # reported when the download has its turn
-            name = host_name(parse_url(download.urls[0]))
-        queues[name].append(download)
+        queues[host_of("/".join(download.urls[0].split("/", 3)[:3]))].append(download)
     by_length = sorted(queues.values(), key=len, reverse=True)
     return iter([queue for queue in by_length for _ in range(min(per_host, len(queue)))])
 
@@ -98,12 +93,10 @@ class _Run:
 
     async def _attempt(self, download: Download) -> bool:
         """Try each URL once. False where the download is to be tried again later."""
-        loop = asyncio.get_running_loop()
         failed: dict[str, FetchError] = {}
         for url in download.urls:
             try:
-                body = await self._client.get(url)
-                await loop.run_in_executor(self._decoders, download.keep, url, body)
+                await self._get_and_keep(download, url)
                 return True
             except FetchError as error:
                 failed[url] = error
@@ -118,3 +111,11 @@ class _Run:
         url = min(failed, key=lambda url: failed[url].is_final)
         download.give_up(url, failed[url])
         return True
+
+    async def _get_and_keep(self, download: Download, url: str) -> None:
+        body = await self._client.get(url)
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._decoders, download.keep, url, body.data)
+        except FetchError as error:
+            error.passing = body.may_be_cut and error.reason == Reason.TRUNCATED
+            raise

@@ -3,7 +3,8 @@
 import os
 import re
 import shutil
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import count
 from pathlib import Path
@@ -16,8 +17,6 @@ from teamstack_cli.fetch.ledger import Entry, Ledger
 from teamstack_cli.fetch.lists import UrlList
 from teamstack_cli.fetch.options import Options
 from teamstack_cli.fetch.pictures import identify, unwrapped
-from teamstack_cli.fetch.schedule import Download
-from teamstack_train.images import MAX_PIXELS
 
 SET_ASIDE = "set-aside"
 # Empty, hidden and parent folders; what Windows takes for a path; control characters.
@@ -25,7 +24,24 @@ _UNSAFE = re.compile(r"(^|/)(\.|/|$)|[\\:\x00-\x1f\x7f]")
 _LONGEST_NAME = 240
 
 
+@dataclass(slots=True)
+class Download:
+    """One image to get, from the first of its URLs that works."""
+
+    urls: Sequence[str]
+    keep: Callable[[str, bytes], None]  # takes the URL and its body; may raise FetchError
+    give_up: Callable[[str, FetchError], None]
+    retries: int = 0
+    due: float = 0.0
+
+
 class Store:
+    """Only the split's first folder is ever changed. The others may be an archive or a teammate's.
+
+    `names` holds the file that each id would get in that folder, and `files` the one that it has there. They are text,
+    since a Path for each would take longer than all the rest of a run that has nothing to download.
+    """
+
     def __init__(self, competition: Competition, split: str, listing: UrlList, options: Options) -> None:
         self.split, self.urls, self.labels = split, listing.urls, listing.labels
         self.placeholders: set[str] = set()
@@ -37,7 +53,8 @@ class Store:
         self._stays_inside = cache(lambda sub: (self.folder / sub).resolve().is_relative_to(self.folder.resolve()))
         self.names = {image: name for image in self.urls if (name := self._safe_name(image))}
         self.ledger = Ledger(self.ledger_path(competition, split))
-        self.paths: dict[str, Path] = {}  # the images in place
+        self.files: dict[str, str] = {}
+        self._in_other_folders: set[str] = set()
 
     @staticmethod
     def ledger_path(competition: Competition, split: str) -> Path:
@@ -49,53 +66,61 @@ class Store:
             return None
         return name if self._stays_inside(name.rpartition("/")[0]) else None
 
+    def has(self, image: str) -> bool:
+        return image in self.files or image in self._in_other_folders
+
     def survey(self) -> list[str]:
         """Find the images in place. Returns those that no entry vouches for: a kill's last, or another tool's."""
-        for subfolder in {name.rpartition("/")[0] for name in self.names.values()}:
-            for leftover in (self.folder / subfolder).glob(".partial-*"):
-                leftover.unlink()
-        found = zip(self.names, find_images(self.names, self._folders, self._pattern), strict=True)
-        self.paths = {image: path for image, path in found if path and path.is_file()}
+        sizes: dict[str, int] = {}
+        for subfolder in {name[: name.rfind("/") + 1] for name in self.names.values()}:
+            for file in os.scandir(self.folder / subfolder) if (self.folder / subfolder).is_dir() else ():
+                if file.name.startswith(".partial-"):
+                    Path(file).unlink()
+                elif file.is_file():
+                    sizes[subfolder + file.name] = file.stat().st_size
+        self.files = {image: name for image, name in self.names.items() if name in sizes}
+        others = [image for image in self.names if image not in self.files]
+        for image, path in zip(others, find_images(others, self._folders, self._pattern), strict=True):
+            if path and path.is_file():
+                name = self.names[image]
+                if path.parent == (self.folder / name).parent:  # under another ending
+                    self.files[image] = name[: name.rfind("/") + 1] + path.name
+                else:
+                    self._in_other_folders.add(image)
+        latest = self.ledger.latest
         return [
             image
-            for image, path in self.paths.items()
-            if self.owns(image)
-            and (not (entry := self.ledger.latest.get(image)) or entry.reason or entry.size != path.stat().st_size)
+            for image, name in self.files.items()
+            if not (entry := latest.get(image)) or entry.reason or entry.size != sizes.get(name)
         ]
 
-    def owns(self, image: str) -> bool:
-        """Whether the image is in the first folder. The others may be an archive or a teammate's, and are only read."""
-        return image in self.paths and self.paths[image].parent == (self.folder / self.names[image]).parent
-
     def inspect(self, image: str) -> None:
-        data = self.paths[image].read_bytes()
-        # The cap is on downloads: a file in place stays if training can read it.
-        pixels = max(self._options.max_pixels, MAX_PIXELS)
+        data = (self.folder / self.files[image]).read_bytes()
         try:
-            self.ledger.add(self._entry(image, picture=identify(data, pixels), size=len(data)))
+            self.ledger.add(self._entry(image, picture=identify(data, self._options, in_place=True), size=len(data)))
         except FetchError as error:
             # Not recorded as the URL's fault: whatever fetched this file may have been cut short.
-            self.set_aside(replace(self._entry(image, error=error), listed=""))
+            self.set_aside(self._entry(image, error=error)._replace(listed=""))
 
-    def pending(self, images: list[str], retry_all: bool) -> list[Download]:
+    def pending(self, images: Iterable[str], retry_all: bool) -> list[Download]:
         return [
             Download(self.urls[image], partial(self._keep, image), partial(self._give_up, image))
             for image in images
-            if image not in self.paths and self.urls[image] and (retry_all or not self._is_settled(image))
+            if not self.has(image) and self.urls[image] and (retry_all or not self._is_settled(image))
         ]
 
-    def outcome(self, image: str) -> Entry:
+    def why_absent(self, image: str) -> Entry:
         if image not in self.names:
             return Entry(image, reason=Reason.UNSAFE_ID, detail="the id cannot name a file inside the folder")
-        if not self.urls[image] and image not in self.paths:
+        if not self.urls[image]:
             return Entry(image, reason=Reason.BAD_URL, detail="no URL is listed")
         return self.ledger.latest[image]
 
     def set_aside(self, entry: Entry) -> None:
         """Move an image out of training's sight."""
-        path = self.paths.pop(entry.id)
+        path = self.folder / self.files.pop(entry.id)
         place = self._place_aside(entry, path.read_bytes())
-        self.ledger.add(replace(entry, set_aside_as=place))
+        self.ledger.add(entry._replace(set_aside_as=place))
         path.unlink()
 
     def restore(self, entry: Entry) -> None:
@@ -104,9 +129,9 @@ class Store:
         if source.is_file():
             with atomic_path(path) as temporary:
                 shutil.copyfile(source, temporary)
-            self.paths[entry.id] = path
+            self.files[entry.id] = self.names[entry.id]
             source.unlink()
-        self.ledger.add(replace(entry, reason="", detail="", set_aside_as=""))
+        self.ledger.add(entry._replace(reason="", detail="", set_aside_as=""))
 
     def _is_settled(self, image: str) -> bool:
         entry = self.ledger.latest.get(image)
@@ -121,18 +146,17 @@ class Store:
     def _keep(self, image: str, url: str, body: bytes) -> None:
         data, picture = unwrapped(body, self._options), ""
         try:
-            picture = identify(data, self._options.max_pixels)
+            picture = identify(data, self._options)
             if picture in self.placeholders:
                 raise placeholder_error()
         except FetchError as error:
             entry = self._entry(image, url, error, picture, len(data))
-            error.entry = replace(entry, set_aside_as=self._place_aside(entry, data))
+            error.entry = entry._replace(set_aside_as=self._place_aside(entry, data))
             raise
-        path = self.folder / self.names[image]
-        with atomic_path(path) as temporary:
+        with atomic_path(self.folder / self.names[image]) as temporary:
             temporary.write_bytes(data)
         self.ledger.add(self._entry(image, url, picture=picture, size=len(data)))
-        self.paths[image] = path
+        self.files[image] = self.names[image]
         self.downloaded.add(image)
 
     def _give_up(self, image: str, url: str, error: FetchError) -> None:
