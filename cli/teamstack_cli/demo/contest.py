@@ -13,7 +13,8 @@ from teamstack.folds import FOLDS_FILE, make_folds, write_folds
 from teamstack.progress import say, track
 from teamstack.tables import write_csv
 from teamstack_cli.demo.chips import WEATHER, paint_chip
-from teamstack_cli.setup.workspace import copy_member, write_config
+from teamstack_cli.setup.examples import copy_member
+from teamstack_cli.setup.workspace import write_config
 
 TRUTH_FILE = "data/test_truth.csv"
 

@@ -72,7 +72,7 @@ def is_delivered(plan: Plan, request: Request) -> bool:
     """Whether the member, which has run, handed in what it was asked for."""
     job = plan.job
     try:
-        unsaved = _unsaved(job, [fold for fold in plan.folds if not job.writer.done(fold)], request)
+        unsaved = _unsaved(job, job.writer.to_do(plan.folds), request)
     except DataError:  # It wrote a meta.yaml that cannot be read.
         return False
     return not unsaved or _has_predictions(job, plan.asked)
@@ -80,8 +80,7 @@ def is_delivered(plan: Plan, request: Request) -> bool:
 
 def _unsaved(job: Job, folds: Sequence[Fold], request: Request) -> list[Fold]:
     """A script with arguments of its own saves its folds under no recipe. They count too, unless --set is given."""
-    without_recipe = job.competition.writer(job.writer.name)
-    return [fold for fold in folds if request.overrides or not without_recipe.done(fold)]
+    return list(folds) if request.overrides else job.competition.writer(job.writer.name).to_do(folds)
 
 
 def _has_predictions(job: Job, folds: Sequence[Fold]) -> bool:

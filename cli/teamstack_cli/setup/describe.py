@@ -8,16 +8,15 @@ from typing import Any
 from teamstack.competition import Competition
 from teamstack.config import CompetitionConfig
 from teamstack.errors import UsageError, shown
-from teamstack.fgvc import read_fgvc
 from teamstack.folders import CONFIG_FILE
 from teamstack.image_paths import image_stem
 from teamstack.labels import read_label_table
 from teamstack.progress import say
 from teamstack.settings import parse_settings
 from teamstack.submission import answer_columns, read_sample
-from teamstack.tables import read_table, write_csv
+from teamstack.tables import write_csv
 from teamstack_cli.setup import shape
-from teamstack_cli.setup.survey import Survey, only, survey
+from teamstack_cli.setup.survey import Survey, survey, the_only
 
 
 @dataclass
@@ -35,13 +34,17 @@ def describe(root: Path, preset: dict[str, Any], hints: Hints) -> dict[str, Any]
     folder = hints.data or (root / "data" if (root / "data").is_dir() else root)
     if hints.data and not folder.is_dir():
         raise UsageError(f"there is no folder {shown(folder)}.")
+    say(f"Looking through {shown(folder)}")
     found = survey(folder.absolute())
 
     def named_by_preset(key: str) -> Path | None:
         return next((path for path in found.tables if key in preset and path.name == Path(preset[key]).name), None)
 
-    labelled = [path for path in found.tables_of("train") if _has(path, "labels")]
-    labels = hints.labels or named_by_preset("labels") or only(labelled, "labels", "--labels")
+    labels = (
+        hints.labels
+        or named_by_preset("labels")
+        or the_only(found.tables_holding("labels", "train"), "labels", "--labels")
+    )
     sample = hints.sample or named_by_preset("sample_submission") or found.sample()
     if preset and not (labels and sample):
         return preset | hints.keys
@@ -54,46 +57,36 @@ def describe(root: Path, preset: dict[str, Any], hints: Hints) -> dict[str, Any]
     keys |= {key: value for key, value in preset.items() if not key.endswith(files)}
     keys |= {"labels": _relative(labels, root), "sample_submission": _relative(sample, root)} | hints.keys
     _add_shape(keys, labels, sample)
-    holdout = [path for path in found.tables_of("holdout") if _has(path, "labels") and path != labels.absolute()]
+    holdout = [path for path in found.tables_holding("labels", "holdout") if path != labels.absolute()]
     if len(holdout) == 1:
         keys["holdout_labels"] = _relative(holdout[0], root)
+    competition = Competition(root, _checked(root, {"metric": "accuracy"} | keys))
     if "metric" not in keys:
-        draft = _competition(root, keys | {"metric": "accuracy"})
-        keys["metric"] = shape.likely_metric(keys["task"], draft.classes, draft.sample)
-    competition = _competition(root, keys)
+        keys["metric"] = shape.likely_metric(keys["task"], competition.classes, competition.sample)
+        competition.config = _checked(root, keys)  # What has been read so far does not depend on the metric.
     if competition.metric.kind != "custom":
         answer_columns(competition)
     _add_images(keys, competition, found, preset)
     return keys
 
 
-def _competition(root: Path, keys: dict[str, Any]) -> Competition:
-    return Competition(root, parse_settings(CompetitionConfig, keys, root / CONFIG_FILE))
-
-
-def _has(path: Path, what: str) -> bool:
-    """Whether a file holds "labels" or "urls"."""
-    if path.suffix.lower() == ".json":
-        with path.open("rb") as stream:
-            start = stream.read(4096)
-        if not any(key in start for key in (b'"images"', b'"annotations"', b'"info"')):
-            return False
-        return any(getattr(read_fgvc(path), what).values())
-    table = read_table(path)
-    urls = table.find("url", "urls")
-    return bool(urls) if what == "urls" else len(table.columns) > 1 + bool(urls)
+def _checked(root: Path, keys: dict[str, Any]) -> CompetitionConfig:
+    return parse_settings(CompetitionConfig, keys, root / CONFIG_FILE)
 
 
 def _add_shape(keys: dict[str, Any], labels: Path, sample_file: Path) -> None:
+    is_json = labels.suffix.lower() == ".json"
+    if is_json and "task" in keys:
+        return
     table, sample = read_label_table(labels), read_sample(sample_file, keys.get("id_column"))
     id_column = table.require(keys["id_column"]) if "id_column" in keys else shape.id_column(table, sample)
     others = [name for name in table.names if name not in (id_column, table.find(keys.get("group")))]
     columns = [table.require(name) for name in keys.get("label_columns", ())] or shape.label_columns(
         table, sample, others
     )
-    if id_column and labels.suffix.lower() != ".json":
+    if id_column and not is_json:
         keys["id_column"] = id_column
-    if labels.suffix.lower() != ".json":
+    if not is_json:
         keys["label_columns"] = columns
     if "task" not in keys:
         keys["task"] = shape.task_of(table, columns, sample)
@@ -104,16 +97,16 @@ def _add_shape(keys: dict[str, Any], labels: Path, sample_file: Path) -> None:
 def _add_images(keys: dict[str, Any], competition: Competition, found: Survey, preset: dict[str, Any]) -> None:
     root = competition.root
     for split in ("train", "test", *(["holdout"] if competition.holdout else [])):
-        ids = competition.ids(split)
-        folders, ending = found.folders_holding(ids, split)
-        lists = [path for path in found.tables_of(split) if _has(path, "urls")]
+        folders, ending = found.folders_holding(competition.ids(split), split) if found.images else ([], "")
+        lists = found.tables_holding("urls", split)
         if len(lists) == 1:
             keys[f"{split}_urls"] = _relative(lists[0], root)
         places = [_relative(folder, root) for folder in folders] or preset.get(f"{split}_images")
         if places or len(lists) == 1:
             keys[f"{split}_images"] = places or [f"data/{split}"]
         if ending and split == "train":
-            keys["image_pattern"] = "{id}" if image_stem(ids[0]) != ids[0] else "{id}" + ending
+            first = competition.ids(split)[0]
+            keys["image_pattern"] = "{id}" if image_stem(first) != first else "{id}" + ending
 
 
 def _labels_from_folders(root: Path, found: Survey) -> Path:

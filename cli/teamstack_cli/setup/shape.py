@@ -27,13 +27,13 @@ def id_column(table: Table, sample: Sample) -> str:
     """The column that the sample's header names, or else the first in which every row differs."""
     first = table.id_column(sample.id_header)
     candidates = [first, *table.names]
-    return next((name for name in candidates if len(set(table.text(name))) == len(table)), first)
+    return next((name for name in candidates if _count_distinct(table, name) == len(table)), first)
 
 
 def group_column(table: Table, others: list[str]) -> str | None:
     """A column of patients or the like: folds that ignored it would leak."""
     named = [name for name in others if _GROUP_HEADER.fullmatch(plain_name(name))]
-    sizes = {name: len(set(table.text(name))) for name in named}
+    sizes = {name: _count_distinct(table, name) for name in named}
     return min((name for name in named if 10 <= sizes[name] < len(table)), key=sizes.__getitem__, default=None)
 
 
@@ -44,7 +44,7 @@ def label_columns(table: Table, sample: Sample, others: list[str]) -> list[str]:
     if len(others) == 1:
         return others
     answers = set(map(plain_name, sample.answer_headers))
-    holding_them = [name for name in others if set(map(plain_name, set(table.text(name)))) == answers]
+    holding_them = [name for name in others if set(map(plain_name, _distinct(table, name))) == answers]
     named = [name for name in others if name in map(table.find, _LABEL_HEADERS)]
     for found in (holding_them, named):
         if len(found) == 1:
@@ -62,7 +62,7 @@ def task_of(table: Table, columns: list[str], sample: Sample) -> str:
     if len(columns) > 1:
         one_each = (np.sum([table.numbers(name) for name in columns], axis=0) == 1).all()
         return "multiclass" if one_each else "multilabel"
-    cells = set(table.text(columns[0]))
+    cells = _distinct(table, columns[0])
     if _is_flag(table, columns[0]):
         answered_in_words = sample.table.cell(sample.answer_headers[0], 0) in filter(str.isalpha, cells)
         return "multiclass" if len(sample.answer_headers) == 2 or answered_in_words else "multilabel"
@@ -83,9 +83,18 @@ def likely_metric(task: str, classes: tuple[str, ...], sample: Sample) -> str:
         return "logloss" if task == "multiclass" else "auc_macro"
     if task == "multilabel":
         return "f1"
-    first = sample.table.text(sample.answer_headers[0])[0]
+    first = sample.table.arrow_text(sample.answer_headers[0])[0].as_py() or ""
     return f"map@{len(first.split())}" if " " in first and first not in classes else "accuracy"
 
 
+def _distinct(table: Table, column: str) -> set[str]:
+    return {cell or "" for cell in table.arrow_text(column).unique().to_pylist()}
+
+
+def _count_distinct(table: Table, column: str) -> int:
+    return len(table.arrow_text(column).unique())
+
+
 def _is_flag(table: Table, column: str) -> bool:
-    return bool(np.isin(table.numbers(column), (0, 1)).all())
+    # The first row alone gives most columns away, and reading text as numbers is slow.
+    return all(np.isin(rows.numbers(column), (0, 1)).all() for rows in (table.rows_of(column, np.arange(1)), table))

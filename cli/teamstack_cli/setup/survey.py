@@ -6,9 +6,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from teamstack.errors import UsageError, shown
+from teamstack.fgvc import read_fgvc
 from teamstack.image_paths import image_stem
+from teamstack.tables import read_table
 
 _MOST_DEPTH = 4
 _NOT_DATA = {
@@ -24,6 +27,7 @@ _NOT_DATA = {
     "stacking",
     "venv",
 }
+_TABLE_ENDINGS = (".csv", ".tsv", ".parquet", ".json")
 _SPLIT_WORDS = {"train": "train", "test": "test", "holdout": "val(id(ation)?)?(?![a-z])|hold_?out"}
 
 
@@ -31,7 +35,8 @@ _SPLIT_WORDS = {"train": "train", "test": "test", "holdout": "val(id(ation)?)?(?
 class Survey:
     folder: Path
     tables: list[Path] = field(default_factory=list)
-    images: dict[Path, list[str]] = field(default_factory=dict)
+    images: dict[Path, dict[str, str]] = field(default_factory=dict)  # In each folder, each file's name and stem.
+    _contents: dict[Path, set[str]] = field(default_factory=dict)
 
     def split_named_by(self, path: Path) -> str | None:
         """The split that the innermost telling part of a path speaks of."""
@@ -41,9 +46,14 @@ class Survey:
         return None
 
     def sample(self) -> Path | None:
-        return only([path for path in self.tables if _is_sample(path)], "sample submission", "--sample")
+        return the_only([path for path in self.tables if _is_sample(path)], "sample submission", "--sample")
 
-    def tables_of(self, split: str) -> list[Path]:
+    def tables_holding(self, what: Literal["labels", "urls"], split: str) -> list[Path]:
+        tables = self._named_for(split)
+        self._contents |= {path: _contents_of(path) for path in tables if path not in self._contents}
+        return [path for path in tables if what in self._contents[path]]
+
+    def _named_for(self, split: str) -> list[Path]:
         """The tables that may hold a split's labels or URLs, by their names."""
         tables = [
             path
@@ -58,26 +68,25 @@ class Survey:
 
     def folders_holding(self, ids: Iterable[str], split: str) -> tuple[list[Path], str]:
         """The fewest folders that hold these ids' images, and the images' usual ending."""
-        wanted = {image_stem(name) for name in ids}
+        wanted = set(map(image_stem, ids))
         depths = {name.count("/") for name in wanted}
         found: dict[Path, dict[str, str]] = {}
-        for folder, names in self.images.items():
-            for depth in (depth for depth in depths if depth < len(folder.parts) - len(self.folder.parts) + 1):
+        for folder, stems in self.images.items():
+            for depth in (depth for depth in depths if depth <= len(folder.parts) - len(self.folder.parts)):
                 base = folder.parents[depth - 1] if depth else folder
-                start = f"{folder.relative_to(base).as_posix()}/" if depth else ""
-                held = {stem: name for name in names if (stem := start + image_stem(name)) in wanted}
-                if held:
-                    found.setdefault(base, {}).update(held)
-        # Ids may restart in each split, so a folder named after another split is never taken.
-        usable = [base for base in found if self.split_named_by(base) == split]
-        usable = usable or [base for base in found if self.split_named_by(base) is None]
+                # Ids may restart in each split, so a folder named after another split is never taken.
+                if self.split_named_by(base) in (split, None):
+                    start = f"{folder.relative_to(base).as_posix()}/" if depth else ""
+                    if held := {start + stem: name for name, stem in stems.items() if start + stem in wanted}:
+                        found.setdefault(base, {}).update(held)
+        usable = [base for base in found if self.split_named_by(base)] or list(found)
         usable.sort(key=lambda base: (-len(found[base]), next(iter(found[base].values())).endswith(("tif", "tiff"))))
         chosen, endings = [], Counter[str]()
         for base in usable:
-            if new := found[base].keys() & wanted:
+            if new := [name for stem, name in found[base].items() if stem in wanted]:
                 chosen.append(base)
-                endings.update(Path(found[base][stem]).suffix for stem in new)
-                wanted -= new
+                endings.update(name[name.rfind(".") :] for name in new)
+                wanted.difference_update(found[base])
         return sorted(chosen), endings.most_common(1)[0][0] if endings else ""
 
     def class_folders(self) -> list[Path]:
@@ -110,12 +119,26 @@ def survey(folder: Path) -> Survey:
         )
         names = sorted(name for name in names if not name.startswith("."))
         if depth <= 2:
-            found.tables += [
-                here / name for name in names if name.lower().endswith((".csv", ".tsv", ".parquet", ".json"))
-            ]
-        if images := [name for name in names if image_stem(name) != name]:
+            found.tables += [here / name for name in names if name.lower().endswith(_TABLE_ENDINGS)]
+        if images := {name: stem for name in names if (stem := image_stem(name)) != name}:
             found.images[here] = images
     return found
+
+
+def _contents_of(path: Path) -> set[str]:
+    """Which of "labels" and "urls" a file holds."""
+    if path.suffix.lower() == ".json":
+        with path.open("rb") as stream:
+            start = stream.read(4096)
+        if not any(key in start for key in (b'"images"', b'"annotations"', b'"info"')):
+            return set()
+        fgvc = read_fgvc(path)
+        held = {"labels": any(fgvc.labels.values()), "urls": any(fgvc.urls.values())}
+    else:
+        table = read_table(path)
+        has_urls = bool(table.find("url", "urls"))
+        held = {"labels": len(table.columns) > 1 + has_urls, "urls": has_urls}
+    return {what for what, is_held in held.items() if is_held}
 
 
 def _is_sample(path: Path) -> bool:
@@ -126,7 +149,7 @@ def _is_split(folder: Path) -> bool:
     return bool(re.match(r"(train(ing)?|test|val(id(ation)?)?|holdout)[\W_\d].*", folder.name.lower() + "_"))
 
 
-def only(paths: list[Path], what: str, flag: str) -> Path | None:
+def the_only(paths: list[Path], what: str, flag: str) -> Path | None:
     if len(paths) > 1:
         raise UsageError(f"several files could be the {what}: {', '.join(map(shown, paths))}. Name it with {flag}.")
     return paths[0] if paths else None

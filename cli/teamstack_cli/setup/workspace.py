@@ -1,7 +1,6 @@
 """Writes a workspace's files. Only competition.yaml is ever replaced, and only when asked."""
 
 import re
-import shutil
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,12 +12,8 @@ from teamstack.files import write_text
 from teamstack.folders import CONFIG_FILE
 from teamstack.image_paths import IMAGE_ENDINGS
 from teamstack.settings import parse_settings
-from teamstack_cli.members import Member, trainable_folders
+from teamstack_cli.setup.examples import BUNDLED, copy_member, examples
 from teamstack_cli.setup.git import lfs_is_installed
-
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries these files of the repository; an editable install finds them where they are.
-BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]
 
 _WORKFLOW = ".github/workflows/validate.yml"
 _LFS_LINES = [
@@ -38,35 +33,16 @@ def write_config(root: Path, keys: dict[str, Any], notes: dict[str, str] | None 
     return text
 
 
-def examples() -> dict[str, Member]:
-    members = map(Member.at, trainable_folders(BUNDLED / "members"))
-    return {member.name: member for member in members if member.config.presets is not None}
-
-
-def copy_member(source: Path, target: Path) -> None:
-    """The folder appears whole or not at all. Where it already holds predictions, the code is added beside them."""
-    staging = target.with_name(f".partial-{target.name}")
-    shutil.rmtree(staging, ignore_errors=True)
-    ignore = shutil.ignore_patterns("predictions", "__pycache__", ".*")
-    shutil.copytree(source, staging, ignore=ignore, copy_function=shutil.copyfile)
-    if target.exists():
-        for path in sorted(staging.iterdir(), key=lambda path: path.name == "train.py"):
-            path.rename(target / path.name)
-        staging.rmdir()
-    else:
-        staging.rename(target)
-
-
 def furnish(root: Path, config: CompetitionConfig, preset: str | None) -> list[str]:
     """Add the folders, example members and git files that are absent. Returns the members added."""
     for folder in ("members", "folds", "submissions"):
         (root / folder).mkdir(exist_ok=True)
     added = []
-    for name, member in examples().items():
+    for member in examples():
         wanted = member.suits(config.task) and (not member.config.presets or preset in member.config.presets)
-        if wanted and not (root / "members" / name).exists():
-            copy_member(member.folder, root / "members" / name)
-            added.append(name)
+        if wanted and not (root / "members" / member.name).exists():
+            copy_member(member.folder, root / "members" / member.name)
+            added.append(member.name)
     _add_lines(root / ".gitignore", (BUNDLED / ".gitignore").read_text(encoding="utf-8").splitlines())
     _add_lines(root / ".gitignore", _data_lines(config))
     if lfs_is_installed(root):
