@@ -6,6 +6,7 @@ teams       20 simulated teams: cv_score against unseen rows
 noise       40 models of pure noise
 smoothing   what it costs that test predictions are averaged over folds, and what the correction wins back
 holdout     the ways to combine models on a holdout, against the greedy selection
+lopsided    one real network and seven weak copies on 800 rows: what the stack loses against that network
 """
 
 import argparse
@@ -63,18 +64,23 @@ def mean_and_error(values: list[float]) -> list[float]:
     return [round(float(np.mean(values)), 5), round(float(np.std(values, ddof=1) / len(values) ** 0.5), 5)]
 
 
-def planet(data: Path, _: bool) -> dict:
+def planet_predictions(data: Path, names: list[str]) -> tuple[np.ndarray, dict[str, np.ndarray], list[str]]:
+    """The labels of the chips that these networks share, their predictions, and the tags."""
     labels, classes = planet_targets(data)
     row_of = {name: row for row, name in enumerate(read_table(data / "planet/train_v2.csv").text("image_name"))}
+    models = {}
+    for name in names:
+        table = read_table(data / f"planet/predictions/{name}_val.csv")
+        rows = np.array([row_of[image] for image in table.text("image_name")])
+        values = np.column_stack([table.numbers(f"{tag}_pred", np.float32) for tag in classes])
+        models[f"real/{name}"] = values[np.argsort(rows)]
+    return labels[np.sort(rows)], models, classes
+
+
+def planet(data: Path, _: bool) -> dict:
     figures, gains, rules = {}, [], defaultdict(list)
     for team in (["atc_1", "atc_1_v2"], ["atc_2"]):
-        models = {}
-        for name in team:
-            table = read_table(data / f"planet/predictions/{name}_val.csv")
-            rows = np.array([row_of[image] for image in table.text("image_name")])
-            values = np.column_stack([table.numbers(f"{tag}_pred", np.float32) for tag in classes])
-            models[f"real/{name}"] = values[np.argsort(rows)]
-        truth = labels[np.sort(rows)]
+        truth, models, classes = planet_predictions(data, team)
         answers = np.empty_like(truth)
         for result, unseen in outer_folds("f2", truth, models, None, classes=classes, **PLANET):
             answers[unseen] = result.test_answers
@@ -89,7 +95,8 @@ def planet(data: Path, _: bool) -> dict:
     return figures | {"gain": bounds(judge, both), "rules": {name: round(np.mean(v), 5) for name, v in rules.items()}}
 
 
-def ranzcr(data: Path, _: bool) -> dict:
+def ranzcr_predictions(data: Path) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
+    """The labels, each network's predictions, and each row's patient."""
     models = {}
     for path in sorted((data / "ranzcr").glob("*.csv")):
         table = read_table(path)
@@ -97,7 +104,11 @@ def ranzcr(data: Path, _: bool) -> dict:
         order = np.argsort(table.text("StudyInstanceUID"))
         models[f"real/{path.stem}"] = np.column_stack([table.numbers(f"pred_{c}", np.float32) for c in classes])[order]
     truth = np.column_stack([table.numbers(name) for name in classes]).astype(np.uint8)[order]
-    patients = np.array(table.text("PatientID"))[order]
+    return truth, models, np.array(table.text("PatientID"))[order]
+
+
+def ranzcr(data: Path, _: bool) -> dict:
+    truth, models, patients = ranzcr_predictions(data)
     stacked = np.empty(truth.shape, np.float32)
     for result, unseen in outer_folds("auc_macro", truth, models, patients):
         stacked[unseen] = result.test_answers
@@ -205,8 +216,29 @@ def holdout(_: Path, quick: bool) -> dict:
     return {name: mean_and_error(values) for name, values in sorted(gains.items())} | {"chosen": chosen}
 
 
+def lopsided(data: Path, quick: bool) -> dict:
+    truth, models, classes = planet_predictions(data, ["atc_2"])
+    task, (strong,) = TASKS["multilabel"], models.values()
+    base_rates, gaps = task.logits(truth.mean(axis=0) + 1e-3), defaultdict(list)
+    for seed in track(range(4 if quick else 40), "Stacking"):
+        random = np.random.default_rng([seed, 2])
+        rows = dict(zip(("oof", "test"), np.split(random.permutation(len(truth)), [800]), strict=True))
+        # The weak models are the strong one with noise, so they have nothing to add and the stack can only lose.
+        team, shared = {"real/strong": strong}, task.logits(strong) - base_rates + random.normal(size=strong.shape)
+        for number in range(7):
+            logits = random.uniform(0.55, 0.85) * (shared + random.uniform(0.5, 2) * random.normal(size=strong.shape))
+            team[f"weak/{number}"] = task.link(base_rates + logits).astype(np.float32)
+        split = {name: {kind: values[which] for kind, which in rows.items()} for name, values in team.items()}
+        targets = {kind: truth[which] for kind, which in rows.items()}
+        result, _ = stack("multilabel", "f2", targets, split, classes=classes, **PLANET)
+        judge = Judge(result.judge.metric, targets["test"], np.zeros(len(targets["test"]), int))
+        gaps["cv"].append(result.versus_best_single.value)
+        gaps["unseen"].append(judge.score(result.test_answers) - judge.plain_score(strong[rows["test"]]))
+    return {name: {"mean": mean_and_error(values), "worst": round(min(values), 5)} for name, values in gaps.items()}
+
+
 def main() -> None:
-    cases = {case.__name__: case for case in (planet, ranzcr, teams, noise, smoothing, holdout)}
+    cases = {case.__name__: case for case in (planet, ranzcr, teams, noise, smoothing, holdout, lopsided)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="holds planet/ and ranzcr/")
     parser.add_argument("--case", nargs="+", choices=cases, default=list(cases))

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 from scipy.optimize import nnls
 
-from teamstack_stacking.numerics import TINY, logit, sigmoid, softplus
+from teamstack_stacking.numerics import TINY, ordered_logit, sigmoid, softplus
 from teamstack_stacking.scoring import Judge, standard_errors_ahead
 
 # The blend must lead the mean by this many standard errors to get any weight.
@@ -68,7 +68,7 @@ class Objective:
             loss = "ranking"
             rows, others, classes, importance = _pairs(targets, judge.folds)
             sign = 2 * targets[rows, classes].astype(np.float32) - 1
-            values = terms(lambda p: sign * (logit(p[rows, classes]) - logit(p[others, classes])))
+            values = terms(lambda p: sign * (ordered_logit(p[rows, classes]) - ordered_logit(p[others, classes])))
             # AUC ignores confidence, so no candidate may win or lose by its scale alone.
             spread = np.sqrt((values**2).sum(axis=1, keepdims=True)) + TINY
             values *= np.median(spread) / spread

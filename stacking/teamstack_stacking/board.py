@@ -17,9 +17,9 @@ from teamstack.models import model_name
 from teamstack.validation import model_folders
 from teamstack_stacking.ensemble import training_mix
 from teamstack_stacking.numerics import in_parallel
-from teamstack_stacking.pooling import average
+from teamstack_stacking.pooling import average, rows_present
 from teamstack_stacking.stack import Split, judge_for, scored_split
-from teamstack_stacking.worth import PlainMean, rows_present
+from teamstack_stacking.worth import PlainMean
 
 if TYPE_CHECKING:
     from teamstack.competition import Competition

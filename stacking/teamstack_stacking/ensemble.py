@@ -22,6 +22,10 @@ ByModel = Mapping[str, np.ndarray]
 
 
 class Ensemble(Protocol):
+    @property
+    def models(self) -> list[str]:
+        """The names of the models that it reads."""
+
     def predict(self, predictions: ByModel, task: Task) -> np.ndarray:
         """Probabilities for every row, whichever models lack it."""
 

@@ -18,7 +18,7 @@ from teamstack_stacking.cells import sample_cells
 from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Ensemble, Fitted, target_prior, training_mix
 from teamstack_stacking.logistic import fit_corrections
 from teamstack_stacking.numerics import in_parallel, logit
-from teamstack_stacking.pooling import Pool, average, temper
+from teamstack_stacking.pooling import Pool, anyone_has, average, rows_present, temper
 from teamstack_stacking.result import GreedyStep
 from teamstack_stacking.scoring import Judge, standard_errors_ahead
 
@@ -48,7 +48,12 @@ class Candidates:
         arrays = [predictions[name] for name in self.models]
         if self.prior_factors is not None:
             arrays = list(map(priors.shift, arrays, self.prior_factors))
-        return arrays if self.stack is None else [*arrays, self.stack.predict(predictions, task)]
+        if self.stack is None:
+            return arrays
+        # Where none of the stack's models had the image, it must give way to the models that did.
+        stacked = self.stack.predict(predictions, task)
+        stacked[~anyone_has(predictions[name] for name in self.stack.models)] = np.nan
+        return [*arrays, stacked]
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,10 @@ class HoldoutEnsemble:
     candidates: Candidates
     pool: Pool
     calibration: Calibration
+
+    @property
+    def models(self) -> list[str]:
+        return self.candidates.models
 
     def predict(self, predictions: ByModel, task: Task) -> np.ndarray:
         return self.combine(self.candidates.arrays(predictions, task), task)
@@ -84,7 +93,7 @@ def fit_holdout_ensemble(
     arrays = candidates.arrays(holdout, task)
     mean = average(arrays[: len(holdout)], candidates.fallback)
     # For the search alone, the other models stand in for one that lacks an image.
-    filled = [np.where(np.isnan(values), mean, values) if np.isnan(values[:, 0]).any() else values for values in arrays]
+    filled = [values if rows_present(values).all() else np.where(np.isnan(values), mean, values) for values in arrays]
     losses = np.stack(in_parallel(lambda values: _losses_by_sharpness(values, judge, task), filled))
     folds = np.unique(judge.folds).tolist()
 
@@ -141,13 +150,15 @@ def _ensembles(
         greedy.Outcomes.of(each, judge.targets, task.name == "multiclass", judge.weights) for each in (arrays, tempered)
     )
     counts, moves = greedy.select(plain_outcomes)
-    bagged = greedy.select_bagged(tempered_outcomes)
+    # Specialists need exactly equal weights: any other favours one's classes, and a selection's are too coarse.
+    equal = (np.arange(len(arrays)) < len(candidates.models)).astype(float)
     pools = {
-        PLAIN_MEAN: Pool((np.arange(len(arrays)) < len(candidates.models)).astype(float)),
+        PLAIN_MEAN: Pool(equal),
+        "mean with temperatures": Pool(equal, sharpness),
         "greedy": Pool(counts),
         "greedy with temperatures": Pool(greedy.select(tempered_outcomes)[0], sharpness),
-        "bagged greedy": Pool(bagged, sharpness),
-        "geometric mean": Pool(bagged, sharpness, geometric=True),
+        "bagged greedy": Pool(greedy.select_bagged(tempered_outcomes), sharpness),
+        "geometric mean": Pool(equal, sharpness, geometric=True),
         "fitted geometric mean": Pool(_fitted_weights(tempered, judge.targets), sharpness, geometric=True),
     }
     ensembles = {}

@@ -17,6 +17,8 @@ MAX_NEWTON_STEPS = 12
 EVIDENCE_ROUNDS = 4
 # Stop when a step promises less than this many nats for each block.
 TOLERANCE = 0.02
+# A confident error has a slope and almost no curvature, which would send a Newton step to infinity.
+ERROR_CURVATURE = 0.002
 
 
 def class_bounds(classes: np.ndarray, n_classes: int) -> np.ndarray:
@@ -54,7 +56,7 @@ def fit_corrections(
     for _ in range(MAX_NEWTON_STEPS):
         predicted = sigmoid(logits)
         errors = targets - predicted
-        weighted = features * np.sqrt(predicted * (1 - predicted))[:, None]
+        weighted = features * np.sqrt(np.maximum(predicted * (1 - predicted), ERROR_CURVATURE * errors**2))[:, None]
         gradients = np.stack([errors[block] @ features[block] for block in blocks])
         hessians = np.stack([weighted[block].T @ weighted[block] for block in blocks]).astype(float)
         pull = gradients + np.einsum("bij,bj->bi", hessians, coefficients)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,10 +22,16 @@ TINY = 1e-6
 MAX_THREADS = 8
 
 
-def logit(probabilities: np.ndarray) -> np.ndarray:
-    odds = np.clip(probabilities, TINY, 1 - TINY)
+def logit(probabilities: np.ndarray, low: float = TINY, high: float = 1 - TINY) -> np.ndarray:
+    odds = np.clip(probabilities, low, high)
     odds /= 1 - odds
     return np.log(odds, out=odds)
+
+
+def ordered_logit(probabilities: np.ndarray) -> np.ndarray:
+    """Like `logit`, but what lies below `TINY` is pressed together instead of tied, so every order is kept."""
+    logits = logit(probabilities, 1e-37, 1 - 2**-24)
+    return np.maximum(logits, logits / 16 + 15 / 16 * math.log(TINY), out=logits)
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from teamstack_stacking.learners.network import Network
 from teamstack_stacking.learners.team import team_learners
 from teamstack_stacking.learners.trees import ExtraTrees, XGBoost
 from teamstack_stacking.numerics import in_parallel
-from teamstack_stacking.pooling import average
+from teamstack_stacking.pooling import anyone_has, average
 from teamstack_stacking.scoring import ALL_ROWS, Judge
 from teamstack_stacking.second_level import LearnerFactory, SecondLevel, cross_fit
 
@@ -42,7 +42,7 @@ class OofStack:
         if self.weights[0] < 1:
             blended = self.second_level.opinions_on_all(arrays, mean, self.smoothing).blend(self.weights, task)
         calibrated = blended if self.calibration is None else self.calibration.apply(blended, task)
-        calibrated[~_anyone_has(arrays)] = self.fallback
+        calibrated[~anyone_has(arrays)] = self.fallback
         return calibrated if self.prior_factors is None else priors.shift(calibrated, self.prior_factors)
 
 
@@ -62,7 +62,7 @@ def fit_oof_stack(competition: Competition, oof: ByModel, test: ByModel, judge: 
     factories = learner_factories(competition)
     names = [PLAIN_MEAN, "linear", *factories]
     arrays, fallback = list(oof.values()), training_mix(competition)
-    mean, known = average(arrays, fallback), _anyone_has(arrays)
+    mean, known = average(arrays, fallback), anyone_has(arrays)
     rows, classes = sample_cells(mean, cell_budget(len(mean)))
     sample = rows[known[rows]], classes[known[rows]]
     opinions, second_level = cross_fit(arrays, mean, targets, judge.folds, sample, factories)
@@ -116,10 +116,6 @@ def fit_oof_stack(competition: Competition, oof: ByModel, test: ByModel, judge: 
         weights=dict(zip(names, blend.weights.tolist(), strict=True)),
         verdict=_verdict(blend, objective),
     )
-
-
-def _anyone_has(arrays: list[np.ndarray]) -> np.ndarray:
-    return ~np.logical_and.reduce([np.isnan(values[:, 0]) for values in arrays])
 
 
 def _verdict(blend: Blend, objective: Objective) -> str:

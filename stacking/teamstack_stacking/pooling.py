@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,14 @@ import numpy as np
 
 if TYPE_CHECKING:
     from teamstack.tasks import Task
+
+
+def rows_present(predictions: np.ndarray) -> np.ndarray:
+    return ~np.isnan(predictions[:, 0])
+
+
+def anyone_has(predictions: Iterable[np.ndarray]) -> np.ndarray:
+    return np.logical_or.reduce([rows_present(values) for values in predictions])
 
 
 def average(predictions: Sequence[np.ndarray], fallback: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -22,7 +30,7 @@ def average(predictions: Sequence[np.ndarray], fallback: np.ndarray, weights: np
     present = np.zeros(len(total), np.float32)
     for values, weight in zip(predictions, np.ones(len(predictions)) if weights is None else weights, strict=True):
         if weight:
-            known = ~np.isnan(values[:, 0])
+            known = rows_present(values)
             values = values if known.all() else np.nan_to_num(values)
             total += values if weight == 1 else np.float32(weight) * values
             present += np.float32(weight) * known

@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from teamstack_stacking.numerics import TINY, thin
+from teamstack_stacking.pooling import rows_present
 
 # Overconfident models exaggerate their prior, so the power may exceed one.
 MAX_EXPONENT = 1.5
@@ -28,7 +29,7 @@ def implied_exponent(
     For an overconfident model the best power depends on the class mix, so `weights` should give
     the rows the mix that the model is to be used on.
     """
-    rows = thin(np.flatnonzero(~np.isnan(probabilities[:, 0])), max(4000, (1 << 21) // len(trained_on)))
+    rows = thin(np.flatnonzero(rows_present(probabilities)), max(4000, (1 << 21) // len(trained_on)))
     probabilities, weights = probabilities[rows], np.ones(len(rows)) if weights is None else weights[rows]
     mix = np.bincount(targets[rows].argmax(axis=1), weights, len(trained_on)) + TINY
     commonness = np.log(trained_on) - np.average(np.log(trained_on), weights=mix)

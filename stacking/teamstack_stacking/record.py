@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from teamstack.competition import Competition
     from teamstack_stacking.stack import Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_BYTES = 4 * 2**30
 
 _CLASSES = {

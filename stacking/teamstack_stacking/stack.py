@@ -14,9 +14,10 @@ from teamstack.folds import make_folds
 from teamstack_stacking import priors
 from teamstack_stacking.decisions.choice import Decision, choose_rule
 from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Ensemble, Fitted, PlainMean, target_prior, training_mix
+from teamstack_stacking.gaps import with_gaps_of
 from teamstack_stacking.holdout import OOF_STACK, fit_holdout_ensemble
 from teamstack_stacking.numerics import in_parallel
-from teamstack_stacking.pooling import average
+from teamstack_stacking.pooling import anyone_has, average, rows_present
 from teamstack_stacking.result import ModelResult, Score, ScoredRows, StackResult
 from teamstack_stacking.scoring import ALL_ROWS, Judge
 
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from teamstack_stacking.decisions.rules import Rule
 
 HOLDOUT_FOLDS = 5
-# The score cannot show the cost of images that a model lacks only in the test set; past this share, that is said.
-MOST_GAP = 0.05
 Split = Literal["train", "holdout"]
 
 
@@ -47,10 +46,13 @@ class Recipe:
 def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recipe]:
     task, metric, fallback = competition.task, competition.metric, training_mix(competition)
     split, models, left_out = _enrol(competition, team)
-    scored, test = _arrays(models, "oof" if split == "train" else "holdout"), _arrays(models, "test")
+    handed_in, test = _arrays(models, "oof" if split == "train" else "holdout"), _arrays(models, "test")
+    oof, holdout = (with_gaps_of(test, _arrays(models, kind)) for kind in ("oof", "holdout"))
+    scored = oof if split == "train" else holdout
+    hidden = [name for name in scored if scored[name] is not handed_in[name]]
     judge = judge_for(competition, split)
-    exponents = _prior_exponents(competition, scored, judge)
-    fitted = _fit(competition, models, split, exponents, judge)
+    exponents = _prior_exponents(competition, handed_in, judge)
+    fitted = _fit(competition, oof, holdout, test, split, exponents, judge)
 
     mean = PlainMean(list(scored), fallback)
     mean_probabilities = mean.predict(scored, task)
@@ -64,7 +66,7 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
         verdict = f"Fell back to the plain mean: it leads the cross-fitted stack in {metric.name} beyond noise."
     test_probabilities = ensemble.predict(test, task)
 
-    own_scores, best_single, best_contributions = _single_models(scored, fallback, judge)
+    own_scores, best_single, best_contributions = _single_models(handed_in, scored, fallback, judge)
     stages = {"best single model": best_contributions, PLAIN_MEAN: judge.plain_contributions(mean_probabilities)}
     stages |= fitted.stages | {"submission": (submission := judge.contributions(decision.answers))}
     steps, before = list[Score](), best_contributions
@@ -74,7 +76,7 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
 
     holdout_score = None
     if split == "train" and all(model.holdout for model in models):
-        answers = decision.rule.decide(ensemble.predict(_arrays(models, "holdout"), task), metric)
+        answers = decision.rule.decide(ensemble.predict(holdout, task), metric)
         second_judge = judge_for(competition, "holdout")
         holdout_score = second_judge.interval(second_judge.contributions(answers))
 
@@ -85,7 +87,7 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
         rows=ScoredRows(split, competition.ids(split), judge.targets, judge.folds, judge.groups, judge.weights),
         judge=judge,
         models=[
-            ModelResult(m.name, m.member, own_scores[m.name], scored[m.name], test[m.name], exponents.get(m.name))
+            ModelResult(m.name, m.member, own_scores[m.name], handed_in[m.name], test[m.name], exponents.get(m.name))
             for m in models
         ],
         probabilities=mean_probabilities if decision.mean_wins else fitted.probabilities,
@@ -107,7 +109,7 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
         holdout_score=holdout_score,
         pending={model.name: f"{len(model.folds_done)} of {competition.n_folds} folds" for model in team.pending},
         left_out=left_out,
-        notes=_notes(competition, team, models, split, fitted),
+        notes=_notes(competition, team, models, split, fitted, hidden),
     )
     return result, Recipe(list(competition.classes), task.name, metric.name, list(test), ensemble, decision.rule)
 
@@ -177,30 +179,41 @@ def _prior_exponents(competition: Competition, scored: ByModel, judge: Judge) ->
 
 
 def _fit(
-    competition: Competition, models: list[Model], split: Split, exponents: dict[str, float], judge: Judge
+    competition: Competition,
+    oof: ByModel,
+    holdout: ByModel,
+    test: ByModel,
+    split: Split,
+    exponents: dict[str, float],
+    judge: Judge,
 ) -> Fitted:
     stack = None
-    if oof := _arrays(models, "oof"):
+    if oof:
         # Late, for a team with a holdout alone never needs scikit-learn or XGBoost.
         from teamstack_stacking.oof_stack import fit_oof_stack
 
         train_judge = judge if split == "train" else judge_for(competition, "train")
-        stack = fit_oof_stack(competition, oof, _arrays(models, "test"), train_judge)
+        stack = fit_oof_stack(competition, oof, test, train_judge)
         if split == "train":
             return stack
-    holdout = _arrays(models, "holdout")
     return fit_holdout_ensemble(competition, holdout, exponents, stack.ensemble if stack else None, judge)
 
 
-def _single_models(scored: ByModel, fallback: np.ndarray, judge: Judge) -> tuple[dict[str, float], str, np.ndarray]:
-    """Each model's score, the best model, and the contributions of the best as the other folds pick it."""
+def _single_models(
+    handed_in: ByModel, scored: ByModel, fallback: np.ndarray, judge: Judge
+) -> tuple[dict[str, float], str, np.ndarray]:
+    """Each model's score on the rows it has, the best model, and the best's contributions as other folds pick it."""
 
-    def measure(values: np.ndarray) -> tuple[float, np.ndarray]:
-        known = ~np.isnan(values[:, 0])
-        contributions = judge.plain_contributions(values if known.all() else average([values], fallback))
-        return float(contributions.mean()) if known.all() else judge.on(known).plain_score(values[known]), contributions
+    def alone(values: np.ndarray) -> np.ndarray:
+        return judge.plain_contributions(values if rows_present(values).all() else average([values], fallback))
 
-    scores, by_model = zip(*in_parallel(measure, scored.values(), "Scoring the models"), strict=True)
+    def measure(name: str) -> tuple[float, np.ndarray]:
+        contributions, known = alone(scored[name]), rows_present(handed_in[name])
+        if rows_present(scored[name]).all():
+            return float(contributions.mean()), contributions
+        return judge.on(known).plain_score(handed_in[name][known]), contributions
+
+    scores, by_model = zip(*in_parallel(measure, scored, "Scoring the models"), strict=True)
     contributions, arrays = np.stack(by_model), list(scored.values())
     picks = {
         fold: (judge.sign * contributions[:, rows].sum(axis=1)).argmax() for fold, rows in judge.fitting_rows().items()
@@ -208,18 +221,15 @@ def _single_models(scored: ByModel, fallback: np.ndarray, judge: Judge) -> tuple
     picked = np.empty_like(arrays[0])
     for fold, pick in picks.items():
         picked[judge.folds == fold] = arrays[pick][judge.folds == fold]
-    return dict(zip(scored, scores, strict=True)), list(scored)[picks[ALL_ROWS]], measure(picked)[1]
+    return dict(zip(scored, scores, strict=True)), list(scored)[picks[ALL_ROWS]], alone(picked)
 
 
-def _share_lacking(model: Model, kind: str) -> float:
-    return float(getattr(model, kind).missing.mean())
-
-
-def _notes(competition: Competition, team: Team, models: list[Model], split: Split, fitted: Fitted) -> list[str]:
+def _notes(
+    competition: Competition, team: Team, models: list[Model], split: Split, fitted: Fitted, hidden: list[str]
+) -> list[str]:
     kind, other = ("oof", "holdout") if split == "train" else ("holdout", "train")
     notes = [f"Warning: {warning}".replace(f"{competition.root}{os.sep}", "") for warning in team.warnings]
-    test = _arrays(models, "test")
-    lacking = np.logical_and.reduce([np.isnan(values[:, 0]) for values in test.values()]).sum()
+    lacking = (~anyone_has(_arrays(models, "test").values())).sum()
     if lacking:
         notes.append(f"No model had {count(int(lacking), 'test image')}; they are answered from the class frequencies.")
     if len(models) < len(team.models):
@@ -230,9 +240,11 @@ def _notes(competition: Competition, team: Team, models: list[Model], split: Spl
     if OOF_STACK in fitted.weights:
         stacked = some(list(_arrays(models, "oof")), 4)
         notes.append(f"One more candidate in the selection is the {OOF_STACK} of {stacked}.")
-    gaps = [model.name for model in models if _share_lacking(model, "test") > _share_lacking(model, kind) + MOST_GAP]
-    if gaps:
-        notes.append(f"The score may be too high: more test images than scored ones are missing from {some(gaps, 4)}.")
+    if hidden:
+        notes.append(
+            f"More test images than scored ones are missing from {some(hidden, 4)}. As large a share of the scored rows"
+            " was hidden from each, so the ensemble and its scores allow for that."
+        )
     if competition.choices.second_level and not _arrays(models, "oof"):
         notes.append(f"`second_level` in {CHOICES_FILE} was not used: it needs models with out-of-fold files.")
     if competition.test_prior is not None:

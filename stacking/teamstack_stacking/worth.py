@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from teamstack_stacking.numerics import thin
+from teamstack_stacking.pooling import rows_present
 
 if TYPE_CHECKING:
     from teamstack_stacking.result import Interval
@@ -38,10 +39,6 @@ def finding(difference: Interval, sign: int) -> Finding:
 
 def is_nothing(difference: Interval) -> bool:
     return max(abs(difference.low), abs(difference.high)) <= NOTHING
-
-
-def rows_present(predictions: np.ndarray) -> np.ndarray:
-    return ~np.isnan(predictions[:, 0])
 
 
 @dataclass(frozen=True)

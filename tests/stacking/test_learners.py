@@ -92,6 +92,37 @@ def test_calibration_repairs_a_common_tag_and_spares_one_with_a_single_example()
     assert errors[0] < 0.15 and errors[3] < 0.8
 
 
+@pytest.mark.parametrize("power", [0.5, 1, 3, 10])
+@pytest.mark.parametrize("decimals", [0, 1, 2, 3])
+def test_calibration_of_rounded_probabilities_is_as_good_as_a_table_of_their_true_rates(power, decimals):
+    random, task = np.random.default_rng(0), TASKS["multilabel"]
+    logits = random.normal(-4, 3, (5000, 8))
+    truth = sigmoid(logits)
+    given = sigmoid(power * logits).round(decimals).astype(np.float32)
+    calibration = Calibration.fit(given, (random.random(truth.shape) < truth).astype(np.uint8), per_class=False)
+    levels = np.unique(given.ravel(), return_inverse=True)[1]
+    table = (np.bincount(levels, truth.ravel()) / np.bincount(levels))[levels].reshape(truth.shape)
+    ours, best = (
+        -np.mean(truth * np.log(p) + (1 - truth) * np.log1p(-p)) for p in (calibration.apply(given, task), table)
+    )
+    assert ours < 1.004 * best
+
+
+def test_calibration_keeps_the_order_of_the_smallest_probabilities():
+    random = np.random.default_rng(0)
+    logits = np.sort(random.uniform(-7, 1, (3000, 1)), axis=0)
+    targets, given = (random.random(logits.shape) < sigmoid(logits)).astype(np.uint8), np.float32(sigmoid(8 * logits))
+    calibrated = Calibration.fit(given, targets, per_class=False).apply(given[::30], TASKS["multilabel"])
+    assert (np.diff(calibrated[:, 0]) > 0).all()
+
+
+def test_a_confident_error_alone_in_a_feature_leaves_the_fit_finite():
+    offsets, targets = np.float32([0, 0, 16, 16]), np.uint8([0, 1, 1, 0])
+    features = np.float32([[1, 0], [1, 0], [1, 12], [1, 12]])
+    fitted = fit_corrections(features, targets, offsets, groups=np.arange(2), scales=[0.3, 0.1])[0]
+    assert sigmoid(offsets + features @ fitted) == pytest.approx(0.5, abs=0.05)
+
+
 @pytest.mark.parametrize("loss", ["log", "squared", "ranking"])
 def test_blend_weights_are_the_optimum_on_the_simplex(loss):
     random = np.random.default_rng(0)

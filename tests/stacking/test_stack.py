@@ -9,8 +9,12 @@ from scipy.special import softmax
 
 from simulated_team import Style, random_targets
 from teamstack.submission import score_submission, write_submission
+from teamstack.tasks import TASKS
 from teamstack.validation import check_team
-from teamstack_stacking.holdout import OOF_STACK, _choose, fit_holdout_ensemble
+from teamstack_stacking.calibration import Calibration
+from teamstack_stacking.ensemble import PlainMean
+from teamstack_stacking.holdout import OOF_STACK, Candidates, HoldoutEnsemble, _choose, fit_holdout_ensemble
+from teamstack_stacking.pooling import Pool
 from teamstack_stacking.record import read_recipe, write_recipe
 from teamstack_stacking.stack import judge_for, stack_team
 
@@ -240,12 +244,53 @@ def test_a_gain_beside_a_fall_back_is_explained(team):
     assert result.fell_back and result.versus_mean.low > 0 and "moved to the class mix" in result.verdict
 
 
-def test_images_that_are_missing_only_from_the_test_set_are_said_to_flatter_the_score(team):
-    def lose_images(models, _):
-        models["member0/model000"]["test"][::2] = np.nan
-        for values in models["member1/model001"].values():
-            values[::2] = np.nan
+@pytest.mark.parametrize("holdout_only", [0, 1, 3], ids=["folds", "mixed", "holdout"])
+@pytest.mark.parametrize("lost", [[0.6, 0, 0], [0.99, 0, 0], [0.4, 0.4, 0], [0.3, 0.3, 0.3]], ids=str)
+def test_the_score_allows_for_images_that_are_missing_from_the_test_set_alone(team, holdout_only, lost):
+    def lose_images(models, targets):
+        own_views(models, targets, [0.25, 0.6, 0.6])
+        for model, share in zip(models.values(), lost, strict=True):
+            model["test"][: round(share * 4000)] = np.nan
+            for kind in model.keys() - {"test"}:
+                model[kind][-20:] = np.nan
 
-    result, _ = stack(team("multiclass", "accuracy", edit=lose_images)[0])
-    (note,) = (note for note in result.notes if "too high" in note)
-    assert "member0/model000" in note and "member1" not in note
+    competition, targets = team(
+        "multiclass", "accuracy", 1500, 4, 3, 1500, holdout_only, edit=lose_images, test_rows=4000
+    )
+    result, _ = stack(competition)
+    summary, unseen = result.summary(), competition.metric(targets["test"], result.test_answers)
+    assert summary["cv_score"] == pytest.approx(unseen, abs=0.025)
+    assert result.holdout_score is None or result.holdout_score.value == pytest.approx(unseen, abs=0.025)
+    # Its own score is still that of the rows it has, and is what the run would have claimed.
+    assert summary["model_scores"]["member0/model000"] > unseen + 0.03
+    (note,) = (note for note in result.notes if "hidden" in note)
+    assert [name in note for name in summary["models"]] == [share > 0 for share in lost]
+
+
+def test_where_the_stack_of_the_models_with_folds_lacks_an_image_the_others_answer():
+    stack = PlainMean(["folds"], np.float32([0.9, 0.1]))
+    candidates = Candidates(["folds", "other"], None, stack, stack.fallback)
+    ensemble = HoldoutEnsemble(candidates, Pool(np.array([0, 0, 1])), Calibration(np.zeros(1), np.ones(1)))
+    predictions = {"folds": np.float32([[np.nan] * 2, [0.7, 0.3]]), "other": np.float32([[0.2, 0.8]] * 2)}
+    np.testing.assert_allclose(ensemble.predict(predictions, TASKS["multiclass"]), [[0.2, 0.8], [0.7, 0.3]], atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("others", ["lumped", "guessed"])
+def test_extreme_specialists_on_a_holdout_do_no_worse_than_their_mean(team, seed, others):
+    def specialise(models, targets):
+        random = np.random.default_rng(seed)
+        for number, model in enumerate(models.values()):
+            own = np.arange(12) % 4 == number
+            for kind in model:
+                truth = targets[kind]
+                view = softmax((truth + 0.42 * random.normal(size=truth.shape)) / 0.42**2, axis=1)
+                if others == "lumped":
+                    view[:, ~own] = view[:, ~own].mean(axis=1, keepdims=True)
+                else:
+                    foreign = ~own[truth.argmax(axis=1)]
+                    view[foreign] = softmax(random.normal(size=truth.shape), axis=1)[foreign]
+                model[kind] = view.astype(np.float32)
+
+    competition, targets = team("multiclass", "accuracy", 100, 12, 4, 400, 4, edit=specialise, test_rows=5000)
+    assert unseen_gain(competition, stack(competition)[0], targets) > -0.003

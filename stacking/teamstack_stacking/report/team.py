@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from teamstack_stacking.numerics import in_parallel, thin
-from teamstack_stacking.worth import rows_present
+from teamstack_stacking.pooling import rows_present
 
 if TYPE_CHECKING:
     from teamstack.tasks import Task
