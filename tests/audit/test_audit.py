@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 from functools import cache
 
@@ -9,7 +11,9 @@ from sklearn.metrics import roc_auc_score
 
 from audit_teams import FAULTS, KINDS, MULTILABEL_ONLY, Scene, judge, model_of, plant, random_scene, simulate
 from teamstack.audit import audit
-from teamstack.audit.statistics import ranks
+from teamstack.audit.bands import Band
+from teamstack.audit.sample import Sample, draw_rows
+from teamstack.audit.statistics import median, ranks
 from teamstack.choices import Choices
 
 MIXED = Scene(rows=2000, test_rows=2000, models=("weak", "strong", "weighted", "plain", "plain", "plain"))
@@ -231,3 +235,69 @@ def test_a_fold_that_learnt_nothing_is_not_out_of_step_where_labels_are_sorted()
     oof[competition.folds == 1] = 0.1
     problems = audit(competition, [model_of(f"a/{n}", oof=values) for n, values in enumerate([*others, oof])])
     assert [(problem.warning, "nearly constant in fold 1" in problem.message) for problem in problems] == [(True, True)]
+
+
+@pytest.mark.parametrize(
+    "fault", ["oof one row off", "two swapped in test", "two columns swapped", "link twice", "rescaled copy"]
+)
+def test_names_faults_among_many_classes(fault):
+    competition, models = team(Scene("multiclass", 100, rows=3000, test_rows=1600, models=("plain",) * 3))
+    problems = audit(competition, plant(fault, competition, models))
+    assert judge(fault, problems) == ("warned" if fault in ONLY_WARNED else "failed")
+    assert {problem.file.parts[0] for problem in problems} == {"faulty"}
+
+
+def test_finds_a_swap_of_two_classes_too_rare_for_the_plain_sample():
+    competition, (model,) = simulate(Scene(classes=3, rows=200_000, test_rows=30, models=("plain",)))
+    targets, values = competition.train.targets, model.oof.values.copy()
+    targets[:, 1:] = 0
+    targets[7::9000, 1] = targets[11::9000, 2] = 1
+    values[:, [2, 1]] = 0.1 * values[:, 1:] + 0.8 * targets[:, 1:]
+    sample = Sample(competition, "train", len(targets))
+    assert sample.truth[:, 1:].sum() < 0.2 * targets[:, 1:].sum()
+    assert (targets[sample.rows_with_rare_classes, 1:].sum(axis=0) == targets[:, 1:].sum(axis=0)).all()
+    assert "column c2 holds class c1" in failures(audit(competition, [model_of("a/b", oof=values)]))[0]
+
+
+@pytest.mark.parametrize("count", [50, 1000, 1001, 1999, 5000, 60_000])
+def test_the_sample_is_spread_over_the_list_and_over_folds_dealt_in_turn(count):
+    rows = draw_rows(count, 1000)
+    assert len(np.unique(rows)) == min(count, 1000) and rows.min() >= 0 and rows.max() < count
+    for parts in (rows % 5, rows * 5 // count):
+        assert np.bincount(parts) / len(rows) == pytest.approx([0.2] * 5, abs=0.04)
+
+
+def test_a_band_is_the_same_by_sorting_and_by_weighted_counting():
+    random = np.random.default_rng(0)
+    values = expit(6 * random.standard_normal((2000, 5), np.float32))
+    truth = (random.random(values.shape) < values).astype(np.float32)
+    plain, weighted = Band.plain(values, values[truth > 0]), Band.weighted(values, truth, np.ones_like(truth))
+    for ours, theirs in zip(plain, weighted, strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-3)
+
+
+@pytest.mark.parametrize("length", range(1, 6))
+def test_median_agrees_with_numpy(length):
+    values = np.random.default_rng(length).random(length)
+    assert median(values) == pytest.approx(np.median(values))
+
+
+def test_the_best_model_is_outvoted_where_its_test_rows_are_shuffled():
+    competition, models = team(MIXED)
+    problems = audit(competition, plant("test shuffled", competition, models, victim=1))
+    assert [(problem.file.parts[0], problem.warning) for problem in problems] == [("faulty", False)]
+
+
+def test_changes_no_prediction():
+    for scene in (MIXED, Scene("multiclass", 100, rows=1600, test_rows=1600, models=("plain", "gappy"))):
+        competition, models = simulate(scene)
+        for file in (file for model in models for file in model.files().values()):
+            file.values.flags.writeable = False
+        assert failures(audit(competition, models)) == []
+
+
+def test_loads_no_large_library():
+    code = "import sys, teamstack.audit; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "teamstack.audit" in loaded
+    assert not {"torch", "sklearn", "xgboost", "scipy", "pandas"} & set(loaded)

@@ -2,6 +2,10 @@
 
 A file fails only when undoing the suspected mistake repairs it, or when it alone contradicts three
 or more models that agree. Anything less is a warning.
+
+Each fault has a module with a `check_...` function: copies, double_links, constants, columns, rows, unskilled, leaks
+and scales. They look at a `sample` of each split's rows, through the files in `sampled`, and compare a file with its
+`witnesses`. Most files are sound, so each check starts with the cheapest test that can clear a file.
 """
 
 from __future__ import annotations
@@ -10,14 +14,16 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from teamstack.audit.class_mix import ClassMixes
 from teamstack.audit.columns import check_labelled_columns, check_test_columns
 from teamstack.audit.constants import check_constants
 from teamstack.audit.copies import check_copies
-from teamstack.audit.evidence import Dossier, Finding, Sample, Sheet
+from teamstack.audit.double_links import check_double_links
+from teamstack.audit.findings import Finding
 from teamstack.audit.leaks import check_leaks
-from teamstack.audit.links import check_double_links
-from teamstack.audit.mix import Mixes
 from teamstack.audit.rows import check_rows
+from teamstack.audit.sample import Sample
+from teamstack.audit.sampled import SampledFile, SampledModel
 from teamstack.audit.scales import check_scales
 from teamstack.audit.unskilled import check_unskilled
 from teamstack.errors import Problem
@@ -34,29 +40,26 @@ _SPLITS = {"oof": "train", "holdout": "holdout", "test": "test"}
 
 def audit(competition: Competition, models: list[Model]) -> list[Problem]:
     """The problems of these finished, schema-valid models, but for those accepted by name."""
-    samples = {
-        kind: Sample(competition, split)
-        for kind, split in _SPLITS.items()
-        if any(getattr(model, kind) for model in models)
-    }
+    counts = {kind: len(file.values) for model in models for kind, file in model.files().items()}
+    samples = {kind: Sample(competition, split, counts[kind]) for kind, split in _SPLITS.items() if kind in counts}
     accepted = {model.name for model in models if competition.choices.accepts(model.name)}
     # Of two copies the later is named, so an accepted model goes last.
-    team = [Dossier(model, samples) for model in sorted(models, key=lambda m: m.name in accepted)]
+    team = [SampledModel(model, samples) for model in sorted(models, key=lambda m: m.name in accepted)]
     for check in track(_checks(competition, team, list(samples)), "Auditing, step"):
         check()
     return [
-        _problem(sheet, finding)
-        for dossier in team
-        if dossier.name not in accepted
-        for sheet in dossier.sheets.values()
-        for finding in sheet.findings
+        _problem(file, finding)
+        for model in team
+        if model.name not in accepted
+        for file in model.files.values()
+        for finding in file.findings
     ]
 
 
-def _checks(competition: Competition, team: list[Dossier], kinds: list[str]) -> list[Callable[[], None]]:
+def _checks(competition: Competition, team: list[SampledModel], kinds: list[str]) -> list[Callable[[], None]]:
     """From the surest to the subtlest: a file that is found faulty is no witness in the later ones."""
     labelled = [kind for kind in kinds if kind != "test"]
-    mixes = cache(lambda: Mixes(team))
+    mixes = cache(lambda: ClassMixes(team))
     return [
         *(partial(check_copies, team, kind) for kind in kinds),
         partial(check_double_links, team, competition.task.name == "multiclass"),
@@ -66,11 +69,10 @@ def _checks(competition: Competition, team: list[Dossier], kinds: list[str]) -> 
         partial(check_rows, team, "test"),
         *(partial(check_unskilled, team, kind) for kind in labelled),
         lambda: check_leaks(team, mixes()),
-        lambda: check_scales(team, "test", mixes(), competition.task),
-        lambda: check_scales(team, "holdout", mixes(), competition.task),
+        lambda: check_scales(team, mixes(), competition.task),
     ]
 
 
-def _problem(sheet: Sheet, finding: Finding) -> Problem:
-    remedy = f"{finding.remedy} If it is right, list {sheet.model.name} under `accept` in stacking.yaml."
-    return Problem(sheet.predictions.file, finding.message, remedy, warning=not finding.proven)
+def _problem(file: SampledFile, finding: Finding) -> Problem:
+    remedy = f"{finding.remedy} If it is right, list {file.model_name} under `accept` in stacking.yaml."
+    return Problem(file.predictions.file, finding.message, remedy, warning=not finding.proven)

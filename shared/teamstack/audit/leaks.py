@@ -4,13 +4,17 @@ A good score is no evidence: a strong model is as strong on new images as on its
 an edge that does not carry over: to the holdout, to test, or to the other folds.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from teamstack.audit.evidence import QUORUM, Dossier, Finding, Panel, Sheet
-from teamstack.audit.mix import Mixes, cell_weights, given_truth
-from teamstack.audit.statistics import TINY, Array, row_products, z_gap
+from teamstack.audit.class_mix import ClassMixes, cell_weights
+from teamstack.audit.findings import QUORUM, Finding
+from teamstack.audit.sampled import SampledFile, SampledModel
+from teamstack.audit.statistics import TINY, Array, median, row_products, summed, z_gap
+from teamstack.audit.witnesses import LEAST_SKILL, Witnesses
 from teamstack.errors import count
 
 _REMEDY = "Predict each fold with the network that did not train on it, nor on labels made from it."
@@ -18,6 +22,7 @@ _LEAK = "made on rows that the model trained on"
 _CLEAR = 5.0
 _NEARLY = 0.85  # of the ratio that is suspect: enough for a warning
 _UNDECIDED = 0.35
+_FOLD_RATIO = 2.2
 _OR_SCALE = " (unless the test file is on another scale)"
 # measure: the ratio that is suspect, the measure that shows whether new images are harder for all, the evidence
 _MEASURES = {
@@ -36,8 +41,7 @@ _MEASURES = {
 }
 
 
-@dataclass(frozen=True)
-class _Drop:
+class _Drop(NamedTuple):
     """A per-row measure of error, on the folds and on new images."""
 
     before: float
@@ -60,24 +64,23 @@ class _Drop:
         return (self.after + 1e-3) / (self.before + self.luck + 1e-3)
 
 
-def check_leaks(team: list[Dossier], mixes: Mixes) -> None:
-    panels = {kind: Panel(team, kind) for kind in ("oof", "test")}
-    models = {oof: d for d in team if (oof := d.sound("oof")) and oof.skill >= 0.15}
+def check_leaks(team: list[SampledModel], mixes: ClassMixes) -> None:
+    witnesses = {kind: Witnesses(team, kind) for kind in ("oof", "test")}
+    models = {oof: d for d in team if (oof := d.sound("oof")) and oof.skill >= LEAST_SKILL}
     errors = {oof: _squared_errors(oof) for oof in models}
-    drops = {oof: _drops(dossier, oof, mixes) for oof, dossier in models.items()}
-    by_fold = {oof: _best_fold(oof, errors[oof]) for oof in models}
-    for oof, dossier in models.items():
-        others = [other for other in panels["oof"].others(oof) if other in models]
-        usual = float(np.median([errors[other].mean() for other in others])) if others else np.inf
-        findings = [_one_fold(oof, by_fold[oof], others, errors)]
-        if errors[oof].mean() < 0.75 * usual:
+    mean_errors = {oof: float(errors[oof].sum()) / oof.size for oof in models}
+    drops = cache(lambda oof: _drops(models[oof], oof, mixes))
+    for oof, model in models.items():
+        others = [other for other in witnesses["oof"].others(oof) if other in models]
+        findings = [_one_fold(oof, others, errors)]
+        if mean_errors[oof] < 0.75 * median(map(mean_errors.__getitem__, others), default=np.inf):
             findings += [
-                _lost_edge(measure, drops[oof][measure], [drops[other] for other in others if measure in drops[other]])
+                _lost_edge(measure, drops(oof)[measure], map(drops, others))
                 for measure in _MEASURES
-                if measure in drops[oof]
+                if measure in drops(oof)
             ]
-            findings.append(_rescues(dossier, oof, panels, mixes))
-        oof.condemn(max(filter(None, findings), key=lambda found: found.proven, default=None))
+            findings.append(_rescues(model, oof, witnesses, mixes))
+        oof.set_aside(max(filter(None, findings), key=lambda found: found.proven, default=None))
 
 
 def _finding(evidence: str, proven: bool) -> Finding:
@@ -85,31 +88,31 @@ def _finding(evidence: str, proven: bool) -> Finding:
     return Finding(f"{verdict}; {evidence}", _REMEDY, proven)
 
 
-def _squared_errors(sheet: Sheet) -> Array:
-    misses = sheet.given() - given_truth(sheet)
+def _squared_errors(file: SampledFile) -> Array:
+    misses = file.given() - file.given_truth()
     return row_products(misses, misses)
 
 
-def _drops(dossier: Dossier, oof: Sheet, mixes: Mixes) -> dict[str, _Drop]:
+def _drops(model: SampledModel, oof: SampledFile, mixes: ClassMixes) -> dict[str, _Drop]:
     """Each measure on new images, against the most that the folds allow under either class mix.
 
     Test has no labels, but it shows the error that the model expects. Averaging the folds raises the doubt p(1 - p)
     by their variance, which is at most their squared error. And by Jensen's inequality, a mean cannot lie further
     into the undecided middle than its parts lie towards the wrong answer.
     """
-    values, truth = oof.given(), given_truth(oof)
+    values, truth = oof.given(), oof.given_truth()
     misses, doubts = np.abs(values - truth), values * (1 - values)
     drops = {}
 
-    def add(new: Sheet, **measures: tuple[Array, Array]) -> None:
+    def add(new: SampledFile, **measures: tuple[Array, Array]) -> None:
         weightings = np.ones_like(truth), cell_weights(truth, mixes.shares(oof, new))
         for name, (before, after) in measures.items():
             most = max((row_products(before, weights) for weights in weightings), key=np.sum)
             drops[name] = _Drop.between(most, np.einsum("ij->i", after), oof.sample.clumping**0.5)
 
-    if holdout := dossier.sound("holdout"):
-        add(holdout, error=(np.square(misses), np.square(holdout.given() - given_truth(holdout))))
-    if test := dossier.sound("test"):
+    if holdout := model.sound("holdout"):
+        add(holdout, error=(np.square(misses), np.square(holdout.given() - holdout.given_truth())))
+    if test := model.sound("test"):
         new = test.given()
         new_doubts = new * (1 - new)
         wavering = np.maximum(misses - _UNDECIDED, 0), np.maximum(np.minimum(new, 1 - new) - _UNDECIDED, 0)
@@ -117,10 +120,11 @@ def _drops(dossier: Dossier, oof: Sheet, mixes: Mixes) -> dict[str, _Drop]:
     return drops
 
 
-def _lost_edge(measure: str, drop: _Drop, peers: list[dict[str, _Drop]]) -> Finding | None:
+def _lost_edge(measure: str, drop: _Drop, others: Iterable[dict[str, _Drop]]) -> Finding | None:
     bar, yardstick, wording = _MEASURES[measure]
     if drop.z < _CLEAR or drop.least_ratio < _NEARLY * bar:
         return None
+    peers = [peer for peer in others if measure in peer]
     evidence = wording.format(before=drop.before, after=drop.after)
     if not peers:
         return _finding(evidence, proven=False) if drop.ratio >= 1.25 * bar else None
@@ -128,7 +132,7 @@ def _lost_edge(measure: str, drop: _Drop, peers: list[dict[str, _Drop]]) -> Find
     # with are the best of those that hold their level.
     steady = sorted((peer for peer in peers if peer[measure].ratio < bar), key=lambda peer: peer[yardstick].before)
     rivals = steady[:QUORUM] or peers
-    usual = float(np.median([peer[yardstick].ratio for peer in rivals]))
+    usual = median(peer[yardstick].ratio for peer in rivals)
     before, after = np.median([[peer[measure].before, peer[measure].after] for peer in rivals], axis=0)
     if usual > 1.35 or len(steady) < len(peers) / 3:
         is_outlier = drop.ratio >= 2 * bar * usual and drop.after >= 0.9 * after
@@ -141,33 +145,32 @@ def _lost_edge(measure: str, drop: _Drop, peers: list[dict[str, _Drop]]) -> Find
     return _finding(evidence, proven=falls_back and drop.least_ratio >= bar and len(steady) >= QUORUM)
 
 
-def _best_fold(oof: Sheet, errors: Array) -> tuple[int, _Drop] | None:
-    assert oof.sample.folds is not None
-    folds = oof.sample.folds[oof.sample.rows][oof.present]
+def _best_fold(oof: SampledFile, errors: Array) -> tuple[int, _Drop] | None:
+    """The fold with the least error, if it is far better than the typical ones."""
+    folds = oof.given_folds()
     sizes = np.bincount(folds)
     judged = np.flatnonzero(sizes >= 30)
-    if len(judged) < 3:
+    means = np.bincount(folds, errors)[judged] / sizes[judged]
+    if len(judged) < 3 or means.max() < _FOLD_RATIO * means.min():
         return None
-    ranked = judged[np.argsort(np.bincount(folds, errors)[judged] / sizes[judged])]
+    ranked = judged[np.argsort(means)]
     best, typical = ranked[0], np.isin(folds, ranked[1 : len(ranked) // 2 + 1])
-    return int(best), _Drop.between(errors[folds == best], errors[typical], oof.sample.clumping**0.5)
+    drop = _Drop.between(errors[folds == best], errors[typical], oof.sample.clumping**0.5)
+    return (int(best), drop) if drop.least_ratio >= _FOLD_RATIO and drop.z >= _CLEAR + 1 else None
 
 
-def _one_fold(
-    oof: Sheet, best: tuple[int, _Drop] | None, others: list[Sheet], errors: dict[Sheet, Array]
-) -> Finding | None:
+def _one_fold(oof: SampledFile, others: list[SampledFile], errors: dict[SampledFile, Array]) -> Finding | None:
     """One fold far better than the rest, as when one network predicted another's fold."""
-    if best is None or best[1].least_ratio < 2.2 or best[1].z < _CLEAR + 1:
+    if (best := _best_fold(oof, errors[oof])) is None:
         return None
     fold, drop = best
-    assert oof.sample.folds is not None
-    inside = oof.sample.folds[oof.sample.rows] == fold
+    inside = oof.sample.row_folds == fold
     peers = [
         _Drop.between(errors[other][rows], errors[other][~rows])
         for other in others
         if 0 < (rows := inside[other.present]).sum() < other.size
     ]
-    if peers and np.median([peer.ratio for peer in peers]) > 1.3:
+    if peers and median(peer.ratio for peer in peers) > 1.3:
         return None  # an easy fold
     if not peers and oof.sample.groups is not None:
         return None  # groups can make a fold easy, and there is nobody to ask
@@ -178,23 +181,25 @@ def _one_fold(
     return _finding(evidence, proven)
 
 
-def _rescues(dossier: Dossier, oof: Sheet, panels: dict[str, Panel], mixes: Mixes) -> Finding | None:
+def _rescues(
+    model: SampledModel, oof: SampledFile, witnesses: dict[str, Witnesses], mixes: ClassMixes
+) -> Finding | None:
     """Where the others are all sure and wrong, a strong model overrules them, on test as well."""
-    test = dossier.sound("test")
-    others = panels["oof"].others(oof)
-    names = {other.model.name for other in others}
-    test_others = [o for o in panels["test"].members if o.model.name in names]
-    if test is None or not test_others or len(test_others) < 0.75 * len(others):
+    test = model.sound("test")
+    others = witnesses["oof"].others(oof)
+    names = {other.model_name for other in others}
+    strangers = [other for other in witnesses["test"].members if other.model_name not in names]
+    if test is None or len(witnesses["test"].members) - len(strangers) < max(1, 0.75 * len(others)):
         return None
-    truth = given_truth(oof)
-    consensus = panels["oof"].consensus(oof)[oof.present]
+    truth = oof.given_truth()
+    consensus = witnesses["oof"].consensus(oof)[oof.present]
     fooled = np.abs(consensus - truth) > 0.8
     if fooled.sum() < 30:
         return None
     credit = 1 - np.abs(oof.given() - truth)[fooled]
     weights = np.minimum(cell_weights(truth, mixes.shares(oof, test)), 1)[fooled]
     # The test consensus comes from the same models, so that both are equally sure of themselves.
-    new_consensus = np.asarray(sum(other.values() for other in test_others)) / len(test_others)
+    new_consensus = witnesses["test"].consensus(*strangers)
     sure = (np.abs(new_consensus - 0.5) > 0.25)[test.present]
     dissent = np.abs(test.given() - (new_consensus > 0.5)[test.present])[sure]
     for level in (0.8, 0.65, 0.5, 0.35):
@@ -213,12 +218,12 @@ def _rescues(dossier: Dossier, oof: Sheet, panels: dict[str, Panel], mixes: Mixe
     return None
 
 
-def _are_shared(oof: Sheet, others: list[Sheet]) -> bool:
+def _are_shared(oof: SampledFile, others: list[SampledFile]) -> bool:
     """Mistakes that models make independently are noise, which averaging takes out of test."""
     if len(others) < 2:
         return False
     truth = oof.sample.truth
     first, second = (
-        np.abs(sum(sheet.values() for sheet in half) / len(half) - truth) for half in (others[::2], others[1::2])
+        np.abs(summed(file.values() for file in half) / len(half) - truth) for half in (others[::2], others[1::2])
     )
     return bool((second[first > 0.8] > 0.5).sum() > 0.7 * (first > 0.8).sum())

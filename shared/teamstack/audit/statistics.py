@@ -1,5 +1,6 @@
 """The few statistics that the checks share."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ TINY = 1e-12
 SIGNIFICANT = 6.0
 
 
-def logit(probabilities: Array | float, floor: float = 1e-6) -> Array:
-    """`floor` is added to both sides, which mutes differences among the nearly certain."""
+def soft_logit(probabilities: Array | float, floor: float = 1e-6) -> Array:
+    """A logit in which `floor` is added to both sides, which mutes differences among the nearly certain."""
     odds: Array = np.log(np.add(probabilities, floor) / (np.subtract(1, probabilities) + floor))
     return odds
 
@@ -34,30 +35,64 @@ def row_products(a: Array, b: Array) -> Array:
     return products
 
 
+def column_products(a: Array, b: Array) -> Array:
+    products: Array = np.einsum("ij,ij->j", a, b)
+    return products
+
+
+def inner(a: Array, b: Array) -> float:
+    """The sum of the products of all cells. `vdot` would first copy an array that is stored by columns."""
+    return float(np.vdot(a.T, b.T) if a.flags.f_contiguous else np.vdot(a, b))
+
+
+def summed(arrays: Iterable[Array]) -> Array:
+    """The sum of one or more arrays, of which only one at a time need be in memory."""
+    rest = iter(arrays)
+    total = next(rest).copy(order="K")
+    for array in rest:
+        total += array
+    return total
+
+
+def median(values: Iterable[float], default: float = 0.0) -> float:
+    """numpy's takes many times as long for a short list, and imports its masked arrays."""
+    ordered = sorted(values)
+    return (ordered[len(ordered) // 2] + ordered[~(len(ordered) // 2)]) / 2 if ordered else default
+
+
+def centre_in_place(values: Array) -> Array:
+    """Returns the columns' lengths. Constant columns become exactly zero."""
+    values -= values[0].copy()
+    values -= column_means(values)
+    lengths: Array = np.sqrt(column_products(values, values) + TINY)
+    return lengths
+
+
 def unit_columns(values: Array) -> Array:
     """Centred columns of length one, whose products are correlations. Constants become zero."""
-    values = centred(values - values[0])
-    unit: Array = values / np.sqrt(np.einsum("ij,ij->j", values, values) + TINY)
+    unit = values.copy(order="F")
+    unit /= centre_in_place(unit)
     return unit
 
 
 def correlation(a: Array, b: Array) -> float:
     """Of two centred arrays, over all cells."""
-    return float(np.vdot(a, b) / np.sqrt(float(np.vdot(a, a)) * float(np.vdot(b, b)) + TINY))
+    return float(inner(a, b) / (inner(a, a) * inner(b, b) + TINY) ** 0.5)
 
 
 def ranks(values: Array) -> Array:
     """Each column as shares of the way from its lowest value to its highest; ties rank alike."""
     result = np.empty(values.shape[::-1], np.float32)
     for ranked, column in zip(result, values.T, strict=True):
-        _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
-        ranked[:] = (np.cumsum(counts) - counts / 2)[places]
-    return result.T / len(values)
+        order = column.argsort()
+        ordered = column[order]
+        ranked[order] = ordered.searchsorted(ordered, "left") + ordered.searchsorted(ordered, "right")
+    return result.T / (2 * len(values))
 
 
 def sum_variance(terms: Array, groups: Array | None) -> float:
     """The variance of a sum of per-row terms. Rows of one group err together, and count once."""
-    deviations = (terms - terms.mean()).astype(np.float64)
+    deviations = (terms - terms.sum() / len(terms)).astype(np.float64)
     variance = float(deviations @ deviations)
     if groups is None:
         return variance

@@ -2,75 +2,72 @@
 
 import numpy as np
 
-from teamstack.audit.evidence import QUORUM, Dossier, Finding, Sheet
-from teamstack.audit.jury import Jury
+from teamstack.audit.findings import QUORUM, Finding
 from teamstack.audit.rows import MAYBE, OUT_OF_STEP, REMEDY
-from teamstack.audit.statistics import (
-    SIGNIFICANT,
-    Array,
-    correlation,
-    logit,
-    unit_columns,
-)
+from teamstack.audit.sampled import SampledFile, SampledModel
+from teamstack.audit.statistics import SIGNIFICANT, Array, correlation, soft_logit, unit_columns
+from teamstack.audit.witnesses import Majority
 
 
-def check_unskilled(team: list[Dossier], kind: str) -> None:
+def check_unskilled(team: list[SampledModel], kind: str) -> None:
     """A labelled file no better than chance: out of step, or did the model learn nothing?"""
-    jury = Jury(team, kind)
-    suspects = [sheet for sheet in jury.defendants if sheet.skill < 0.1 and sheet.covers(sheet.sample.truth_sketch)]
-    test_jury = Jury(team, "test") if suspects else jury
-    for sheet in suspects:
-        dossier, witnesses = jury.defendants[sheet], jury.witnesses(sheet)
-        chance = sheet.sample.chance(sheet.sketch, sheet.sample.truth_sketch)
-        fit = correlation(sheet.sketch, sheet.sample.truth_sketch)
-        here = jury.agreement(sheet) or 0.0
-        if max(fit, here) > 0.05 + 3 * chance or np.square(sheet.sample.truth_sketch).sum() < 8:
+    files = [file for model in team if (file := model.sound(kind))]
+    suspects = [file for file in files if file.skill < 0.1 and file.covers(file.sample.truth_sketch)]
+    if not suspects:
+        return
+    majority, test_majority = Majority(team, kind), Majority(team, "test")
+    for file in suspects:
+        model, witnesses = majority.judged[file], majority.witnesses(file)
+        chance = file.sample.chance(file.sketch(), file.sample.truth_sketch)
+        fit = correlation(file.sketch(), file.sample.truth_sketch)
+        here = majority.agreement(file) or 0.0
+        if max(fit, here) > 0.05 + 3 * chance or np.square(file.sample.truth_sketch).sum() < 8:
             continue
         message = f"its correlation with the labels is {fit:.2f}"
         proven = len(witnesses) >= QUORUM
         bar = max(0.25, max(fit, 0) + SIGNIFICANT * chance, 4 * here)
-        test = dossier.sound("test")
-        if dossier.skill >= bar:
-            message += f", but {dossier.skill:.2f} in the model's other labelled file"
-        elif test and (agreed := _clear_agreement(test, test_jury)) >= max(bar, 0.35):
+        test = model.sound("test")
+        if model.skill >= bar:
+            message += f", but {model.skill:.2f} in the model's other labelled file"
+        elif test and (agreed := _clear_agreement(test, test_majority)) >= max(bar, 0.35):
             message += f", but the model's test file agrees with other models' ({agreed:.2f})"
-        elif chance < 0.12 and (likeness := _trained_look(sheet, witnesses)):
+        elif chance < 0.12 and (likeness := _trained_look(file, witnesses)):
             message += ", though the values are as confident as a trained model's"
-            proven = proven and likeness > 1 and jury.skill_of(witnesses) >= bar
+            proven = proven and likeness > 1 and majority.skill_of(witnesses) >= bar
         else:
             continue
         if proven:
             message += f"; {len(witnesses)} other models agree on these rows"
-        sheet.condemn(Finding(f"{OUT_OF_STEP if proven else MAYBE}: {message}", REMEDY, proven))
+        file.set_aside(Finding(f"{OUT_OF_STEP if proven else MAYBE}: {message}", REMEDY, proven))
 
 
-def _clear_agreement(sheet: Sheet, jury: Jury) -> float:
-    consensus, agreement = jury.consensus(sheet), jury.agreement(sheet) or 0.0
-    return agreement if consensus is not None and agreement > 5 * sheet.sample.chance(sheet.sketch, consensus) else 0.0
+def _clear_agreement(file: SampledFile, majority: Majority) -> float:
+    consensus, agreement = majority.consensus(file), majority.agreement(file) or 0.0
+    return agreement if consensus is not None and agreement > 5 * file.sample.chance(file.sketch(), consensus) else 0.0
 
 
-def _trained_look(sheet: Sheet, witnesses: list[Sheet]) -> int:
+def _trained_look(file: SampledFile, witnesses: list[SampledFile]) -> int:
     """0: these could well be noise. 1: they look like a trained model's values. 2: unmistakably so."""
-    shares = sheet.sample.truth.mean(axis=0)
-    knows_shares = np.abs(sheet.means - shares).sum() < 0.6 * np.abs(shares - shares.mean()).sum()
-    is_bold = sheet.boldness >= (0.25 if knows_shares else 0.45)
-    ours = _shape(sheet)
+    shares = file.sample.truth.mean(axis=0)
+    knows_shares = np.abs(file.means - shares).sum() < 0.6 * np.abs(shares - shares.mean()).sum()
+    is_bold = file.boldness >= (0.25 if knows_shares else 0.45)
+    ours = _shape(file)
     gaps = np.array([np.abs(_shape(witness) - ours).mean() for witness in witnesses[:24] if witness.skill >= 0.5])
-    if (gaps <= 0.25).sum() >= 2 or (is_bold and _knows_pairs(sheet)):
+    if (gaps <= 0.25).sum() >= 2 or (is_bold and _knows_pairs(file)):
         return 2
     return int(is_bold or (gaps <= 0.35).any())
 
 
-def _shape(sheet: Sheet) -> Array:
+def _shape(file: SampledFile) -> Array:
     """Quantiles of all values and of each row's largest, which no shuffle changes."""
-    values, levels = sheet.given(), [0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98]
+    values, levels = file.given(), [0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98]
     pooled, top = np.quantile(values[:: max(1, len(values) // 1024)], levels), np.quantile(values.max(axis=1), levels)
-    return logit(np.concatenate([pooled, top]), floor=1e-3)
+    return soft_logit(np.concatenate([pooled, top]), floor=1e-3)
 
 
-def _knows_pairs(sheet: Sheet) -> bool:
+def _knows_pairs(file: SampledFile) -> bool:
     """Whether its columns go together as the tags do, where some tags do go together."""
-    common = np.argsort(-sheet.sample.truth.var(axis=0))[:32]
-    units = (unit_columns(values[:, common]) for values in (sheet.values(), sheet.sample.truth))
+    common = np.argsort(-file.sample.truth.var(axis=0))[:32]
+    units = (unit_columns(values[:, common]) for values in (file.values(), file.sample.truth))
     ours, true = ((unit.T @ unit)[np.triu_indices(len(common), 1)] for unit in units)
     return (true > 0.25).sum() >= 2 and correlation(ours - ours.mean(), true - true.mean()) >= 0.8

@@ -4,46 +4,55 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from teamstack.audit.evidence import Dossier, Finding, Sheet
-from teamstack.audit.mix import given_truth
-from teamstack.audit.statistics import TINY, Array, centred, log_loss, logit
+from teamstack.audit.findings import Finding
+from teamstack.audit.sampled import SampledFile, SampledModel
+from teamstack.audit.statistics import TINY, Array, centred, inner, log_loss, soft_logit
 
 _ROUNDING = 0.025
 _FEWEST_IN_FOLD = 50
 
 
-def check_double_links(team: list[Dossier], is_multiclass: bool) -> None:
-    for dossier in team:
-        _check(dossier, is_multiclass)
+def check_double_links(team: list[SampledModel], is_multiclass: bool) -> None:
+    for model in team:
+        _check(model, is_multiclass)
 
 
-def _check(dossier: Dossier, is_multiclass: bool) -> None:
+def _check(model: SampledModel, is_multiclass: bool) -> None:
     """Labelled files come first: they show what the test file should look like."""
     earlier: Finding | None = None
-    for sheet in dossier.sheets.values():
-        values = sheet.given()
-        for link, undone in _undoings(values, is_multiclass):
-            if sheet.kind != "test":
-                truth = given_truth(sheet)
-                evidence, proven = _repair(truth, values, undone), _is_no_mere_caution(truth, undone)
-            elif earlier:
-                evidence, proven = "the model's labelled predictions look the same", earlier.proven
-            else:
-                evidence, proven = _contrast(dossier, undone), True
-            if evidence:
-                earlier = _finding(link, "", values, evidence, proven)
-                sheet.condemn(earlier)
-                break
-        if sheet.is_sound and sheet.kind == "oof":
-            sheet.condemn(_in_some_folds(sheet, is_multiclass))
+    for file in model.files.values():
+        glimpse = file.glimpse()
+        # No squashed row holds a value this low, so one such row clears its file and its fold.
+        unsquashed = glimpse[file.at(glimpse).min(axis=1) < _floor(len(file.sample.classes), is_multiclass)]
+        if not len(unsquashed) and (finding := _whole_file(model, file, earlier, is_multiclass)):
+            file.set_aside(earlier := finding)
+        elif file.kind == "oof":
+            file.set_aside(_in_some_folds(file, unsquashed, is_multiclass))
 
 
-def _in_some_folds(oof: Sheet, is_multiclass: bool) -> Finding | None:
+def _whole_file(model: SampledModel, file: SampledFile, earlier: Finding | None, is_multiclass: bool) -> Finding | None:
+    values = file.given()
+    for link, undone in _undoings(values, is_multiclass):
+        if file.kind != "test":
+            truth = file.given_truth()
+            evidence, proven = _repair(truth, values, undone), _is_no_mere_caution(truth, undone)
+        elif earlier:
+            evidence, proven = "the model's labelled predictions look the same", earlier.proven
+        else:
+            evidence, proven = _contrast(model, undone), True
+        if evidence:
+            return _finding(link, "", values, evidence, proven)
+    return None
+
+
+def _in_some_folds(oof: SampledFile, unsquashed: Array, is_multiclass: bool) -> Finding | None:
     """As when a fold was predicted again with another script."""
     assert oof.sample.folds is not None
-    values, truth, folds = oof.given(), given_truth(oof), oof.sample.folds[oof.sample.rows[oof.present]]
-    for fold in np.flatnonzero(np.bincount(folds) >= _FEWEST_IN_FOLD):
-        inside = folds == fold
+    folds = oof.given_folds()
+    is_suspect = np.bincount(folds) >= _FEWEST_IN_FOLD
+    is_suspect[oof.sample.folds[unsquashed]] = False
+    for fold in np.flatnonzero(is_suspect):
+        values, truth, inside = oof.given(), oof.given_truth(), folds == fold
         for link, undone in _undoings(values[inside], is_multiclass):
             is_squashed = not inside.all() and values[inside].std() < 0.7 * values[~inside].std()
             if is_squashed and (evidence := _repair(truth[inside], values[inside], undone)):
@@ -77,16 +86,21 @@ def _undoings(values: Array, is_multiclass: bool) -> Iterator[tuple[str, Array]]
 def _is_no_mere_caution(truth: Array, undone: Array) -> bool:
     """Any stretching helps a timid model. A true undoing leaves values that crowd at 0 or 1, or are bold enough."""
     spread = centred(undone)
-    slope = float(np.vdot(spread, truth) / (np.vdot(spread, spread) + TINY))
+    slope = inner(spread, truth) / (inner(spread, spread) + TINY)
     return slope < 1.25 or bool(np.mean(np.abs(undone - 0.5) > 0.4) >= 0.1)
 
 
+def _floor(classes: int, is_multiclass: bool) -> float:
+    """A little under the least value that a softmax, or a sigmoid, makes of probabilities."""
+    return 0.9 / (np.e + classes) if is_multiclass else 0.49
+
+
 def _undo_sigmoid(values: Array) -> Array | None:
-    return _if_probabilities(logit(values)) if values.min() > 0.49 else None
+    return _if_probabilities(soft_logit(values)) if values.min() > _floor(1, is_multiclass=False) else None
 
 
 def _undo_softmax(values: Array) -> Array | None:
-    if values.min() < 0.9 / (np.e + values.shape[1]):
+    if values.min() < _floor(values.shape[1], is_multiclass=True):
         return None
     logs = np.log(values)
     return _if_probabilities(logs - logs.mean(axis=1, keepdims=True) + 1 / values.shape[1])
@@ -106,12 +120,12 @@ def _repair(truth: Array, values: Array, undone: Array) -> str:
     return f"undoing one lowers the log loss per class from {before:.3g} to {after:.3g}"
 
 
-def _contrast(dossier: Dossier, undone: Array) -> str:
+def _contrast(model: SampledModel, undone: Array) -> str:
     """Whether the test values, once unsquashed, spread as the model's labelled ones do."""
-    scored = dossier.scored
+    scored = model.scored
     if scored is None:
         return ""
-    usual, squashed = scored.given(), dossier.sheets["test"].given()
+    usual, squashed = scored.given(), model.files["test"].given()
     if squashed.std() > 0.7 * usual.std() or undone.std() > 2 * usual.std():
         return ""
     if np.mean((usual < squashed.min()) | (usual > squashed.max())) < 0.25:

@@ -1,16 +1,16 @@
 """The usual ways in which values come to stand beside the wrong ids."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import permutations
 
 import numpy as np
 
-from teamstack.audit.evidence import Sample
+from teamstack.audit.sample import Sample
 from teamstack.audit.statistics import Array
 
-_DIGITS = re.compile(r"\d+")
+_DIGITS = re.compile(r"(\d+)")
 _LISTED = "the competition's order"
 
 
@@ -25,9 +25,9 @@ class Mixups:
 
     @cached_property
     def _all(self) -> list[tuple[str, Array]]:
-        rows, count = self._sample.rows, len(self._sample.ids)
+        rows, count = self._sample.rows, self._sample.count
         orders = self._orders()
-        places = {name: np.argsort(order)[rows] for name, order in orders.items()}
+        places = {name: _inverse(order)[rows] for name, order in orders.items()}
         mixups = [
             (f"the values are in {values} and the ids in {ids}", orders[ids][places[values]])
             for values, ids in permutations(orders, 2)
@@ -42,14 +42,10 @@ class Mixups:
 
     def _orders(self) -> dict[str, Array]:
         ids, folds = self._sample.ids.tolist(), self._sample.folds
-
-        def sorted_by(key: Callable[[str], str]) -> Array:
-            return np.array(sorted(range(len(ids)), key=[key(name) for name in ids].__getitem__))
-
         candidates = {
             _LISTED: np.arange(len(ids)),
-            "text order (1, 10, 2)": sorted_by(str),
-            "number order (1, 2, 10)": sorted_by(lambda name: _DIGITS.sub(lambda digits: digits[0].zfill(24), name)),
+            "text order (1, 10, 2)": _sorting(ids),
+            "number order (1, 2, 10)": _sorting(_with_padded_numbers(ids)),
         }
         if folds is not None:
             for name, order in list(candidates.items()):
@@ -57,3 +53,20 @@ class Mixups:
                 candidates[label] = order[np.argsort(folds[order], kind="stable")]
         distinct = {order.tobytes(): name for name, order in reversed(candidates.items())}
         return {name: order for name, order in candidates.items() if name in distinct.values()}
+
+
+def _sorting(keys: list[str]) -> Array:
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__))
+
+
+def _inverse(order: Array) -> Array:
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return places
+
+
+def _with_padded_numbers(ids: list[str]) -> list[str]:
+    """One search through all the ids at once is several times faster than one in each."""
+    parts = _DIGITS.split("\0".join([name.replace("\0", "") for name in ids]))
+    parts[1::2] = [digits.zfill(24) for digits in parts[1::2]]
+    return "".join(parts).split("\0")
