@@ -12,7 +12,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,10 @@ from teamstack.files import atomic_path, locked
 from teamstack.progress import say, track
 from teamstack_train.images import Pixels, UnopenedImage, UnreadableImage
 from teamstack_train.reading import read_ahead
-from teamstack_train.settings import Fit
 from teamstack_train.squares import conform, read_square
+
+if TYPE_CHECKING:  # The settings load pydantic.
+    from teamstack_train.settings import Fit
 
 _FORMAT = 1
 _IMAGES_AHEAD = 64
@@ -75,7 +77,7 @@ def cached_images(
     paths: Sequence[Path | None],
     size: int,
     cache_dir: Path,
-    fit: Fit = "squash",
+    fit: "Fit" = "squash",
     label: str = "images",
     name: str = "",
 ) -> ImageSet:
@@ -108,7 +110,7 @@ def _stamp(path: Path | None) -> tuple[int, int, bool]:
     return status.st_size, status.st_mtime_ns, False
 
 
-def _first_readable(paths: Sequence[Path | None], size: int, fit: Fit, label: str) -> Pixels:
+def _first_readable(paths: Sequence[Path | None], size: int, fit: "Fit", label: str) -> Pixels:
     remedy = "Check the image folders and image_pattern in competition.yaml."
     for path in track(filter(None, paths), f"Looking for a readable one among the {label}"):
         try:
@@ -130,7 +132,7 @@ def _update(
     paths: Sequence[Path | None],
     stamps: NDArray[Any],
     first: Pixels,
-    fit: Fit,
+    fit: "Fit",
     label: str,
 ) -> NDArray[Any]:
     index_file, pixel_file = folder / "index.npy", folder / "pixels"

@@ -104,6 +104,7 @@ def export(predictor: Predictor, classes: list[str], path: Path) -> None:
     settings, bands = predictor.settings, predictor.bands
     shape = (settings.stored_size, settings.stored_size, bands.channels)
     example = torch.zeros(2, *shape, dtype=getattr(torch, bands.stored_dtype))
+    say("Exporting")
     for weight in predictor.parameters():  # The archive stores plainly laid out tensors best.
         weight.data = weight.data.contiguous()
     program = torch.export.export(

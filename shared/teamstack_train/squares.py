@@ -1,17 +1,19 @@
 """An image file as a square of the size and kind that a network takes. Loads no torch."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 
 from teamstack.errors import DataError
 from teamstack_train.images import Pixels, read_image
-from teamstack_train.settings import Fit
+
+if TYPE_CHECKING:  # The settings load pydantic.
+    from teamstack_train.settings import Fit
 
 
-def read_square(path: Path, size: int, fit: Fit = "squash") -> Pixels:
+def read_square(path: Path, size: int, fit: "Fit" = "squash") -> Pixels:
     """One image, exactly as the cache would hold it."""
     pixels = read_image(path, min_side=size)
     if pixels.dtype not in (np.uint8, np.uint16):
@@ -50,4 +52,4 @@ def _resize(pixels: Pixels, height: int, width: int) -> Pixels:
         cv2.resize(pixels[..., start : start + 4], (width, height), interpolation=method)
         for start in range(0, pixels.shape[2], 4)
     ]
-    return np.dstack(groups)
+    return groups[0] if groups[0].shape[2:] == pixels.shape[2:] else np.dstack(groups)

@@ -55,6 +55,14 @@ def test_flips_and_turns_are_exact_and_all_occur(step, expected):
     assert {which(result, eight(IMAGES[0])) for result in results} == expected
 
 
+@pytest.mark.parametrize("steps", [[augment.d4()], [augment.mirror(), augment.d4()], [augment.window(0.5, -1, -1)]])
+def test_copying_pixels_gives_what_resampling_does(steps, monkeypatch):
+    images = torch.rand(40, 3, 16, 16)
+    found = augment.apply(steps, images, 16, draw(40))
+    monkeypatch.setattr("teamstack_train.augment.steps._flipped", lambda *_: None)
+    torch.testing.assert_close(found, augment.apply(steps, images, 16, draw(40)))
+
+
 def test_warps_run_in_order_and_match_opencv():
     matrix, offset = np.array([[0.7, 0.2], [-0.1, 0.8]]), np.array([0.05, -0.05])
     affine = augment.Warp(lambda points, _: points @ matrix.T + offset)

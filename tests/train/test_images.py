@@ -142,6 +142,6 @@ def test_a_large_jpeg_is_decoded_small_but_never_too_small():
     assert [decode_image(data, min_side=side).shape[0] for side in (8, 16, 17, 33)] == [8, 16, 32, 64]
 
 
-def test_reading_images_loads_no_torch():
-    code = "import sys, teamstack_train.images, teamstack_train.cache; sys.exit('torch' in sys.modules)"
+def test_reading_images_loads_neither_torch_nor_pydantic():
+    code = "import sys, teamstack_train.cache; sys.exit(len({'torch', 'pydantic'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -16,6 +16,7 @@ from teamstack_train.device import send
 Array = NDArray[Any]
 
 _LATTICE = np.linspace(-1, 1, 5)
+_POINTS = np.stack(np.meshgrid(_LATTICE, _LATTICE), axis=-1).reshape(1, -1, 2)
 
 
 @dataclass(frozen=True)
@@ -86,13 +87,32 @@ def sometimes(step: Step, chance: float = 0.5) -> Step:
 
 def _resample(warps: Sequence[Warp], images: Tensor, size: int, draw: Draw) -> Tensor:
     knots = len(_LATTICE)
-    points = np.stack(np.meshgrid(_LATTICE, _LATTICE), axis=-1).reshape(1, -1, 2).repeat(draw.n, 0)
+    points = _POINTS.repeat(draw.n, 0)
     for warp in reversed(warps):
         points = warp.source_of(points, draw)
+    # A GPU would take longer to launch a copy for each image than to resample them all.
+    if images.is_cpu and draw.n > 1 and images.shape[2:] == (size, size):
+        flipped = _flipped(images, points)
+        if flipped is not None:
+            return flipped
     down, across = (draw.tensor(weights) for weights in _interpolation(size))
     grid = down @ (draw.tensor(points.reshape(draw.n, knots, knots * 2)) @ across)
     grid = grid.view(draw.n, size, size, 2).expand(images.shape[0], -1, -1, -1)
     return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+
+
+def _flipped(images: Tensor, points: Array) -> Tensor | None:
+    """Where the warps only flip and turn, pixels are copied. None where they do more."""
+    corner = points[:, :1]
+    swapped = points[:, 1:2, :1] == corner[..., :1]  # Along the result's first row, the source's x stands still.
+    if (abs(corner) != 1).any() or (points != -corner * np.where(swapped, _POINTS[..., ::-1], _POINTS)).any():
+        return None
+    result = torch.empty_like(images)
+    for image, target, (x, y), swap in zip(images, result, corner[:, 0], swapped.ravel(), strict=True):
+        axes = [axis for axis, start in ((2, x), (1, y)) if start > 0]
+        source = image.flip(axes) if axes else image
+        target.copy_(source.mT if swap else source)
+    return result
 
 
 @cache
