@@ -1,6 +1,5 @@
 """Finds each id's image, listing each folder once instead of asking after every file."""
 
-import os
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -17,23 +16,26 @@ def find_images(ids: Iterable[str], folders: Sequence[Path], pattern: str) -> li
     """The file that the pattern names, or else the same name with another image ending. None where there is neither."""
 
     @cache
-    def listing(subfolder: str) -> tuple[dict[str, Path], dict[str, tuple[Path, str]]]:
-        by_name: dict[str, Path] = {}
-        by_stem: dict[str, tuple[Path, str]] = {}
-        for folder in (parent / subfolder for parent in folders):
-            for name in sorted(os.listdir(folder)) if folder.is_dir() else ():  # noqa: PTH208 (names suffice)
-                by_name.setdefault(name, folder)
-                if (stem := image_stem(name)) != name:
-                    by_stem.setdefault(stem, (folder, name))
-        return by_name, by_stem
+    def listings(subfolder: str) -> list[dict[str, Path]]:
+        """The first folder comes last, so that its files win."""
+        present = [folder for parent in reversed(folders) if (folder := parent / subfolder).is_dir()]
+        return [{path.name: path for path in folder.iterdir()} for folder in present]
+
+    @cache
+    def by_name(subfolder: str) -> dict[str, Path]:
+        return {name: path for listing in listings(subfolder) for name, path in listing.items()}
+
+    @cache
+    def by_stem(subfolder: str) -> dict[str, Path]:
+        named = (pair for listing in listings(subfolder) for pair in sorted(listing.items(), reverse=True))
+        return {stem: path for name, path in named if (stem := image_stem(name)) != name}
 
     def find(image: str) -> Path | None:
         subfolder, _, name = pattern.replace("{id}", image).rpartition("/")
-        by_name, by_stem = listing(subfolder)
-        for candidate in (name, image_stem(name)):
-            if candidate in by_name and (candidate == name or image_stem(candidate) != candidate):
-                return by_name[candidate] / candidate
-        found = by_stem.get(image_stem(name))
-        return found[0] / found[1] if found else None
+        if found := by_name(subfolder).get(name):
+            return found
+        stem = image_stem(name)
+        # Where the id has an ending of its own, the pattern has doubled it.
+        return (by_name(subfolder).get(stem) if image_stem(stem) != stem else None) or by_stem(subfolder).get(stem)
 
     return [find(image) for image in ids]

@@ -194,11 +194,12 @@ def _read_names(table: Table, header: str, several: bool, classes: Sequence[str]
 
 
 def _check_one_class_each(table: Table, targets: np.ndarray) -> None:
+    if np.count_nonzero(targets) == len(targets) and targets.view(bool).any(axis=1).all():  # Quicker than adding.
+        return
     per_row = targets.sum(axis=1, dtype=np.int32)
     wrong = np.flatnonzero(per_row != 1)
-    if len(wrong):
-        message = f"the row has {per_row[wrong[0]]} classes, and a multiclass task needs one ({len(wrong):,} such rows)"
-        raise table.error(message, "Give each row one class, or set `task: multilabel`.", wrong[0])
+    message = f"the row has {per_row[wrong[0]]} classes, and a multiclass task needs one ({len(wrong):,} such rows)"
+    raise table.error(message, "Give each row one class, or set `task: multilabel`.", wrong[0])
 
 
 def _read_groups(table: Table, index: IdIndex, id_header: str, group: str, root: Path) -> np.ndarray:

@@ -16,6 +16,8 @@ import numpy as np
 from teamstack.errors import DataError, Problem, suggestion
 from teamstack.tasks import Task
 
+_BLOCK_CELLS = 2**18  # Rows are scored in blocks whose temporary arrays stay in the processor's cache.
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -67,7 +69,11 @@ class Metric:
     def per_row(self, targets: np.ndarray, answer: np.ndarray) -> np.ndarray | None:
         """Each row's score, where the metric is their mean."""
         rows = _KINDS[self.kind].rows
-        return rows(self, targets, answer) if rows else None
+        if rows is None:
+            return None
+        step = max(1, _BLOCK_CELLS // targets.shape[1])
+        starts = range(0, max(1, len(targets)), step)
+        return np.concatenate([rows(self, targets[at : at + step], answer[at : at + step]) for at in starts])
 
     def plain_answer(self, probabilities: np.ndarray) -> np.ndarray:
         """A sensible answer with nothing fitted. For F-beta the cut is 1 / (1 + beta^2): 0.2 for F2."""
@@ -106,7 +112,12 @@ def _fbeta_rows(metric: Metric, targets: np.ndarray, answer: np.ndarray) -> np.n
 
 def _class_counts(targets: np.ndarray, answer: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
     """Hits, true rows and chosen rows for each class."""
-    return [np.einsum("n,nc->c", weights.astype(float), part) for part in (targets * answer, targets, answer)]
+    width = targets.shape[1]
+    if width < 64:
+        return [np.einsum("n,nc->c", weights.astype(float), part) for part in (targets * answer, targets, answer)]
+    true, chosen = (np.flatnonzero(part != 0) for part in (targets, answer))  # Few of so many cells are set.
+    hits = true[answer[np.divmod(true, width)] != 0]
+    return [np.bincount(cells % width, weights[cells // width], width) for cells in (hits, true, chosen)]
 
 
 def _fbeta_macro(metric: Metric, targets: np.ndarray, answer: np.ndarray, weights: np.ndarray) -> float:

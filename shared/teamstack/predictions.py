@@ -191,22 +191,21 @@ def fold_problems(
 def write_predictions(
     competition: Competition, predictions: Predictions, kind: str, rows: np.ndarray | None = None
 ) -> None:
-    """Write float32 Parquet to `predictions.file`; only `rows` of the split, if given."""
+    """Write float32 Parquet to `predictions.file`; `rows` are the places in the split, if these are not all."""
     from pyarrow.parquet import write_table
 
-    chosen = slice(None) if rows is None else rows
     ids = competition.index(kind).arrow
     columns = {"id": ids if rows is None else ids.take(from_numpy(rows))}
     if kind == "oof":
-        columns["fold"] = from_numpy(competition.folds[chosen].astype(np.int16))
-    values = predictions.values[chosen]
+        columns["fold"] = from_numpy(competition.folds[slice(None) if rows is None else rows].astype(np.int16))
+    values = predictions.values
     by_class = np.empty(values.shape[::-1], dtype=np.float32)
     for start in range(0, len(values), TURNING_ROWS):
         by_class[:, start : start + TURNING_ROWS] = values[start : start + TURNING_ROWS].T
     for name, column in zip(competition.classes, by_class, strict=True):
         columns[column_name(name)] = from_numpy(column)
-    if predictions.missing[chosen].any():
-        columns["missing"] = from_numpy(predictions.missing[chosen].astype(np.int8))
+    if predictions.missing.any():
+        columns["missing"] = from_numpy(predictions.missing.astype(np.int8))
     table = pa.Table.from_arrays(list(columns.values()), names=list(columns))
     with doing(f"Writing {shown(predictions.file)}"), atomic_path(predictions.file) as temporary:
         # Probabilities do not repeat, so a dictionary would only cost time.

@@ -67,7 +67,7 @@ def answer_names(competition: "Competition", answer: np.ndarray) -> list[str]:
     if competition.metric.takes == "ranking":
         k = competition.metric.k if competition.metric.kind == "map" else len(names)
         return [" ".join(row) for row in names[top_classes(answer, k)].tolist()]
-    rows, chosen = np.nonzero(answer)
+    rows, chosen = np.divmod(np.flatnonzero(answer != 0), answer.shape[1])
     ends = np.cumsum(np.bincount(rows, minlength=len(answer))).tolist()
     words = names[chosen].tolist()
     return [" ".join(words[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
@@ -76,10 +76,10 @@ def answer_names(competition: "Competition", answer: np.ndarray) -> list[str]:
 def write_submission(competition: "Competition", answer: np.ndarray, path: Path, ids: np.ndarray | None = None) -> None:
     """`answer` is (rows, classes) of what the metric takes, for the test ids unless `ids` names others."""
     sample = competition.sample
-    ids = sample.ids if ids is None else ids
-    if answer.shape != (len(ids), len(competition.classes)) or np.isnan(answer).any():
+    ids = sample.ids if ids is None else np.asarray(ids)
+    if answer.shape != (len(ids), len(competition.classes)) or np.isnan(answer.max(initial=0)):
         raise ValueError(f"expected {len(ids)} x {len(competition.classes)} numbers without NaN, got {answer.shape}")
-    columns: dict[str, list[str]] = {sample.id_header: list(ids)}
+    columns: dict[str, list[str]] = {sample.id_header: ids.tolist()}
     numbered = answer_columns(competition)
     if numbered is None:
         columns[sample.answer_headers[0]] = answer_names(competition, answer)

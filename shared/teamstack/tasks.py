@@ -52,7 +52,9 @@ class MultiClass:
         return -np.log(np.maximum(np.einsum("...c,...c->...", targets, probabilities), floor))
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        return (probabilities.argmax(axis=-1)[..., None] == np.arange(probabilities.shape[-1])).view(np.uint8)
+        chosen = np.zeros(probabilities.shape, dtype=np.uint8)
+        np.put_along_axis(chosen, probabilities.argmax(axis=-1, keepdims=True), 1, axis=-1)
+        return chosen
 
 
 Task = MultiLabel | MultiClass

@@ -165,7 +165,9 @@ class PredictionWriter:
         for kind, predictions in model.files().items():
             some_folds = kind == "oof" and len(model.folds_done) < self.competition.n_folds
             rows = np.flatnonzero(np.isin(self.competition.folds, model.folds_done)) if some_folds else None
-            placed = Predictions(predictions.values, predictions.missing, self.folder / f"{kind}.parquet")
+            chosen = slice(None) if rows is None else rows
+            file = self.folder / f"{kind}.parquet"
+            placed = Predictions(predictions.values[chosen], predictions.missing[chosen], file)
             write_predictions(self.competition, placed, kind, rows)
         _write_meta(self.folder, model.meta, model.files())
         (self.folder / REPLACING).unlink()
@@ -179,12 +181,12 @@ class PredictionWriter:
         missing: ArrayLike | None,
         part: Path,
     ) -> Predictions:
-        """One array, checked, in the order of its whole split."""
+        """One array, checked, with its rows in the order of the split."""
         competition, file = self.competition, part / f"{kind}.parquet"
-        all_ids, n_classes = competition.ids(kind), len(competition.classes)
-        rows = held_out if kind == "oof" else np.arange(len(all_ids))
+        index, n_classes = competition.index(kind), len(competition.classes)
+        rows = held_out if kind == "oof" else np.arange(len(index))
         if ids is not None:
-            places = dict(zip(all_ids[rows], rows, strict=True))
+            places = dict(zip(index.ids[rows], rows, strict=True))
             named = [str(name) for name in ids]
             if len(named) != len(places) or places.keys() != set(named):
                 odd = some(sorted(places.keys() ^ set(named))) or "a repeated id"
@@ -202,11 +204,11 @@ class PredictionWriter:
             raise DataError(Problem(self.name, f"every `{kind}` row is marked missing", "Check the images' folder."))
         faults = value_faults(values, lacking, sums_to_one=competition.task.name == "multiclass")
         if faults:
-            places_named = [f"{self.name}, `{kind}` at id {all_ids[rows[fault[0]]]!r}" for fault in faults]
+            places_named = [f"{self.name}, `{kind}` at id {index.ids[rows[fault[0]]]!r}" for fault in faults]
             raise DataError(*(Problem(place, *fault[2:]) for place, fault in zip(places_named, faults, strict=True)))
-        whole = Predictions(np.full((len(all_ids), n_classes), np.nan, np.float32), np.ones(len(all_ids), bool), file)
-        whole.values[rows[~lacking]], whole.missing[rows] = values[~lacking], lacking
-        return whole
+        values[lacking] = np.nan
+        order = slice(None) if ids is None else np.argsort(rows)
+        return Predictions(values[order], lacking[order], file)
 
     def _meta(self, fold: Fold) -> dict[str, Any]:
         competition = self.competition

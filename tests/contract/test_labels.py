@@ -4,6 +4,7 @@ import pytest
 
 import teamstack
 from teamstack import DataError
+from teamstack.image_paths import find_images
 
 
 @pytest.fixture
@@ -99,3 +100,11 @@ def test_images_are_found_under_any_ending_and_absent_ones_are_none(contest, tmp
     assert competition.image_paths("train") == [*files[:3], None]
     with pytest.raises(DataError, match="typo: there is no such folder"):
         competition.image_paths("test")
+
+
+def test_an_exact_name_beats_another_ending_and_then_the_first_folder_wins(tmp_path):
+    for name in ("x/a.jpg", "y/a.jpg", "x/b.png", "y/b.jpg", "x/c.tif", "x/c.png", "y/c.bmp", "y/d.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    found = find_images(["a", "b", "c", "d.png"], [tmp_path / "x", tmp_path / "y"], "{id}.jpg")
+    assert found == [tmp_path / name for name in ("x/a.jpg", "y/b.jpg", "x/c.png", "y/d.png")]

@@ -17,11 +17,13 @@ def tags(seed, classes=5):
     return truth, scores, (scores > 0.55).astype(np.uint8), random.integers(0, 3, 80)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("weighted", [False, True])
-def test_multilabel_metrics_equal_scikit_learn(seed, weighted):
-    truth, scores, chosen, weights = tags(seed)
-    assert (truth.sum(1) + chosen.sum(1) == 0).any()
+@pytest.mark.parametrize("classes", [5, 70])
+def test_multilabel_metrics_equal_scikit_learn(seed, weighted, classes, monkeypatch):
+    monkeypatch.setattr("teamstack.metrics._BLOCK_CELLS", 500)  # The wide table then spans many blocks.
+    truth, scores, chosen, weights = tags(seed, classes)
+    assert classes > 5 or (truth.sum(1) + chosen.sum(1) == 0).any()
     w = {"sample_weight": weights if weighted else None}
     expected = {
         "f2": reference.fbeta_score(truth, chosen, beta=2, average="samples", **w),
