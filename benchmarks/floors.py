@@ -1,20 +1,18 @@
 """The floors of commands.py: only the library calls that a command cannot avoid, and none of its own work.
 
-Run in a simulated workspace as `floors.py STEP`. It imports the libraries that the command stands on, has pyarrow read
-the same files on every core and, for `import`, write them.
+Run in a simulated workspace as `floors.py STEP`. Typer takes the argument, PyYAML and pydantic read the settings, and
+pyarrow reads the same files on every core and, for `import`, writes them.
 """
 
 import os
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy  # noqa: F401
 import pyarrow.compute
-import typer  # noqa: F401
-import yaml  # noqa: F401
+import typer
+import yaml
 from pyarrow import csv
-from pydantic import BaseModel  # noqa: F401
+from pydantic import BaseModel
 
 CONTEST = ["labels.csv", "sample.csv"]
 TEAM = [*CONTEST, "folds/folds.csv", "members/*/predictions/*/*"]
@@ -44,6 +42,15 @@ def read(path: Path) -> None:
         write_table(table, f"floor_{path.stem}.parquet", use_dictionary=False, write_statistics=False)
 
 
-if __name__ == "__main__":
+class Config(BaseModel):
+    name: str
+
+
+def main(step: str) -> None:
+    Config.model_validate(yaml.load(Path("competition.yaml").read_text(), yaml.CSafeLoader))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(read, [path for pattern in READS[sys.argv[1]] for path in Path().glob(pattern)]))
+        list(pool.map(read, [path for pattern in READS[step] for path in Path().glob(pattern)]))
+
+
+if __name__ == "__main__":
+    typer.run(main)
