@@ -8,18 +8,20 @@ import argparse
 import json
 import time
 from collections.abc import Callable
+from io import BytesIO
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from duplicates_by_hand import MOST_DIFFERING, close_pairs, hashes, opened
 from teamstack.progress import track
 from teamstack_cli.duplicates.search import find_pairs
-from teamstack_cli.duplicates.signatures import SIDE, VIEWS, signature
+from teamstack_cli.duplicates.signatures import ENOUGH_PIXELS, signatures_of
+from teamstack_cli.duplicates.views import SIDE, VIEWS
 from teamstack_train.images import decode_image, read_image
 
 SIMILARITY = 0.75
-HASH_DISTANCE = 10
 
 
 def cropped(pixels: np.ndarray, share: float) -> np.ndarray:
@@ -44,33 +46,28 @@ CHANGES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int]] = {
 }
 
 
-def dct_hashes(pixels: np.ndarray) -> np.ndarray:
-    grey = cv2.resize(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), (32, 32), interpolation=cv2.INTER_AREA)
-    views = [np.rot90(side, turns) for side in (grey, grey.T) for turns in range(4)]
-    lows = np.array([cv2.dct(np.ascontiguousarray(view, np.float32))[:8, :8].ravel() for view in views])
-    return np.packbits(lows > np.median(lows, axis=1, keepdims=True), axis=1).view(np.uint64)[:, 0]
+def describe(jpeg: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Our signature, and the baseline's hashes."""
+    pixels = decode_image(jpeg, min_side=ENOUGH_PIXELS)
+    return signatures_of([pixels])[0], hashes(opened(BytesIO(jpeg)))
 
 
 def quality(folder: Path, copies: int) -> dict[str, object]:
     random, paths = np.random.default_rng(0), sorted(folder.iterdir())
     chosen, rows, planted = set(random.choice(len(paths), copies, replace=False).tolist()), [], []
     for number, path in enumerate(track(paths, folder.name)):
-        pixels = read_image(path, min_side=4 * SIDE)
-        rows.append((signature(pixels), dct_hashes(pixels)))
+        rows.append(describe(path.read_bytes()))
         for name, (change, level) in CHANGES.items() if number in chosen else ():
             copy = np.rot90(change(read_image(path))[:, :: random.choice([1, -1])], random.integers(4))
             _, jpeg = cv2.imencode(".jpg", np.ascontiguousarray(copy[..., ::-1]), [cv2.IMWRITE_JPEG_QUALITY, level])
-            pixels = decode_image(jpeg.tobytes(), min_side=4 * SIDE)
-            planted.append((name, number, signature(pixels), dct_hashes(pixels)[0]))
+            planted.append((name, number, *describe(jpeg.tobytes())))
     pairs = find_pairs(np.array([row[0] for row in rows] + [copy[2] for copy in planted]), SIMILARITY)
     found = set(zip(pairs.first.tolist(), pairs.second.tolist(), strict=True))
-    hashes = np.array([row[1] for row in rows])
+    codes = np.array([row[1] for row in rows])
     hits: dict[str, list[tuple[bool, bool]]] = {name: [] for name in CHANGES}
     for place, (name, number, _, code) in enumerate(planted, start=len(paths)):
-        hits[name].append(((number, place) in found, np.bitwise_count(hashes[number] ^ code).min() <= HASH_DISTANCE))
-    by_hash = sum(
-        int((np.bitwise_count(hashes[:n] ^ hashes[n, 0]).min(axis=1) <= HASH_DISTANCE).sum()) for n in range(len(paths))
-    )
+        hits[name].append(((number, place) in found, np.bitwise_count(codes[number] ^ code[0]).min() <= MOST_DIFFERING))
+    by_hash = len(close_pairs(codes))
     return {
         "images": len(paths),
         "found (ours, hash)": {name: np.mean(flags, axis=0).round(3).tolist() for name, flags in hits.items()},

@@ -1,19 +1,28 @@
 import csv
 import io
 import json
+import os
 import subprocess
+from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 import teamstack
 from fetch_servers import photo
+from teamstack.errors import DataError
 from teamstack.folds import make_folds
 from teamstack.tables import write_csv
-from teamstack_cli.duplicates import signatures
+from teamstack_cli.duplicates import reading
+from teamstack_cli.duplicates.groups import join_groups
 from teamstack_cli.duplicates.search import discount_common, find_pairs, similar_rows
-from teamstack_cli.duplicates.signatures import SIDE, VIEW_NAMES, VIEWS, signature
+from teamstack_cli.duplicates.signatures import signatures_of
+from teamstack_cli.duplicates.views import SIDE, VIEW_NAMES, VIEWS
+from teamstack_cli.duplicates.workers import in_processes
 
 TURNS = {
     "mirrored": Image.Transpose.FLIP_LEFT_RIGHT,
@@ -31,7 +40,7 @@ def picture(seed):
 
 
 def pairs_of(images, least=0.75):
-    pairs = find_pairs(np.array([signature(np.asarray(image.convert("RGB"))) for image in images]), least)
+    pairs = find_pairs(signatures_of(np.asarray(image.convert("RGB")) for image in images), least)
     return {(a, b): VIEW_NAMES[view] for a, b, view in zip(pairs.first, pairs.second, pairs.view, strict=True)}
 
 
@@ -89,8 +98,61 @@ def test_the_search_finds_what_comparing_all_pairs_finds(seed):
     assert len(pairs) >= 0.98 * (best >= 0.75).sum()
 
 
+@pytest.mark.parametrize("shape", [(96, 96), (131, 77), (50, 400), (2100, 1300)])
+def test_a_signature_is_what_opencv_makes_of_the_recipe(shape):
+    pixels = np.asarray(picture(0).convert("L").resize(shape[::-1]))
+    top, left = (round(0.04 * side) for side in shape)
+    for ours, grey in zip(signatures_of([pixels[..., None]])[0], (pixels, pixels[top:-top, left:-left]), strict=True):
+        small = cv2.resize(grey.astype(np.float32), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+        detail = small - cv2.GaussianBlur(small, (0, 0), 1.5)
+        expected = 32 * detail / np.sqrt(cv2.GaussianBlur(detail**2, (0, 0), 2) + 0.25)
+        assert ours == pytest.approx(expected.ravel(), abs=0.6 if max(shape) < 1000 else 8)
+
+
+def test_discounting_is_that_of_the_principal_components_of_all_views():
+    random = np.random.default_rng(0)
+    rows = (random.normal(0, 15, (300, SIDE * SIDE)) + random.normal(0, 25, SIDE * SIDE)).round().astype(np.int8)
+    views = np.vstack([rows[:, order] for order in VIEWS]).astype(float)
+    views /= np.linalg.norm(views, axis=1, keepdims=True)
+    weights, patterns = np.linalg.eigh(views.T @ views)
+    expected = rows @ (patterns * np.sqrt(np.minimum(1, 5 * weights.mean() / weights))) @ patterns.T
+    expected *= 127 / np.abs(expected).max(axis=1, keepdims=True)
+    assert np.abs(discount_common(rows) - expected).max() < 0.6
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3])
+def test_the_fewest_images(count):
+    assert pairs_of([picture(0)] * count) == {(a, b): "as it is" for b in range(count) for a in range(b)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_groups_are_the_connected_components(workspace, seed):
+    links = np.random.default_rng(seed).integers(0, 80, (45, 2))
+    groups = join_groups(workspace(rows=60), [*range(60), *[None] * 20], links.tolist())
+    expected = connected_components(coo_array((np.ones(len(links)), links.T), shape=(80, 80)), directed=False)[1][:60]
+    assert ((groups[:, None] == groups) == (expected[:, None] == expected)).all()
+
+
+def test_processes_read_what_one_reads(tmp_path, monkeypatch):
+    paths = [tmp_path / f"{number}.jpg" for number in range(9)]
+    for number, path in enumerate(paths[:-1]):
+        path.write_bytes(b"<html>" if number == 4 else photo(number, 96))
+    alone, _ = reading.read_signatures(paths, tmp_path / "alone.npz")
+    monkeypatch.setattr(reading, "_BATCH_BYTES", 20_000)
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    shared, unreadable = reading.read_signatures(paths, tmp_path / "shared.npz")
+    assert (shared == alone).all() and np.flatnonzero(~shared.any(axis=(1, 2))).tolist() == [4, 8]
+    assert list(unreadable) == [paths[4], paths[8]] and "not an image" in unreadable[paths[4]]
+
+
+def test_a_process_that_dies_is_an_error_with_a_remedy(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    with pytest.raises(DataError, match="Run the command again"):
+        list(in_processes(os._exit, [1, 1]))
+
+
 def test_a_thousand_copies_are_linked_by_far_fewer_than_all_pairs():
-    pairs = find_pairs(np.tile(signature(np.asarray(picture(0))), (1000, 1, 1)), 1.0)
+    pairs = find_pairs(np.tile(signatures_of([np.asarray(picture(0))]), (1000, 1, 1)), 1.0)
     assert {(n, n + 1) for n in range(999)} <= set(zip(pairs.first.tolist(), pairs.second.tolist(), strict=True))
     assert len(pairs) <= 8000
 
@@ -148,9 +210,9 @@ def test_reads_again_only_what_changed(album, cli, tmp_path, monkeypatch):
     album()
     cli("duplicates")
     picture(77).save(tmp_path / "train/train_1.png")
-    read, read_image = [], signatures.read_image
+    read, read_image = [], reading.read_image
     monkeypatch.setattr(
-        signatures, "read_image", lambda path, **rest: read.append(path.name) or read_image(path, **rest)
+        reading, "read_image", lambda path, **rest: read.append(Path(path).name) or read_image(path, **rest)
     )
     assert json.loads(cli("duplicates", "--json").out)[0]["pairs"] == 1
     assert read == ["train_1.png"]

@@ -3,15 +3,15 @@
 import base64
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-import cv2
 import numpy as np
 from jinja2 import Environment, PackageLoader
 
-from teamstack.files import write_text
-from teamstack_train.images import as_picture, read_image
+from teamstack.files import atomic_path, write_text
+from teamstack.progress import track
+from teamstack_cli.duplicates.workers import in_threads
+from teamstack_cli.thumbnails import thumbnail
 
 MOST_SHOWN = 60
 _THUMBNAIL = 200
@@ -47,7 +47,11 @@ def write_page(path: Path, name: str, matches: list[Match], images: int, least_s
     ]
     template = Environment(loader=PackageLoader(__package__, "."), autoescape=True).get_template("page.html")
     facts = {"name": name, "images": images, "pairs": len(matches), "least_similarity": least_similarity}
-    write_text(path, template.render(**facts, sections=sections, thumbnail=cache(_thumbnail)))
+    shown = [match for found in by_splits.values() for match in _spread(found)]
+    files = list({image.path for match in shown for image in (match.first, match.second)})
+    pictures = dict(zip(files, track(in_threads(_data_address, files), "Drawing", len(files)), strict=True))
+    _keep_out_of_git(path)
+    write_text(path, template.render(**facts, sections=sections, pictures=pictures))
 
 
 def _spread(matches: list[Match]) -> list[Match]:
@@ -56,10 +60,14 @@ def _spread(matches: list[Match]) -> list[Match]:
     return [matches[place] for place in places]
 
 
-def _thumbnail(path: Path) -> str:
-    picture = as_picture(read_image(path, min_side=_THUMBNAIL))
-    scale = min(1, _THUMBNAIL / max(picture.shape[:2]))
-    size = [max(1, round(side * scale)) for side in picture.shape[1::-1]]
-    small = cv2.cvtColor(cv2.resize(picture, size, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2BGR)
-    _, jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 80])
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.tobytes()).decode()
+def _data_address(path: Path) -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(thumbnail(path, _THUMBNAIL) or b"").decode()
+
+
+def _keep_out_of_git(page: Path) -> None:
+    """The page holds the contest's images, which a team may not publish."""
+    rules, rule = page.with_name(".gitignore"), f"/{page.name}".encode()
+    before = rules.read_bytes() if rules.exists() else b""
+    if rule not in before.splitlines():
+        with atomic_path(rules) as temporary:
+            temporary.write_bytes(before + (b"\n" if before and not before.endswith(b"\n") else b"") + rule + b"\n")
