@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from teamstack.competition import Competition
 from teamstack.errors import DataError, Problem, UsageError, shown, some
 from teamstack.ids import IdIndex, read_ids
@@ -12,6 +14,8 @@ from teamstack.predictions import check_table
 from teamstack.submission import write_submission
 from teamstack.tables import read_table
 from teamstack.validation import input_files
+from teamstack_stacking.decisions.rules import decide_in_parallel
+from teamstack_stacking.numerics import in_parallel
 from teamstack_stacking.record import read_recipe
 from teamstack_stacking.run import RECORD, RUN_FILES
 
@@ -52,20 +56,29 @@ def apply_run(competition: Competition, run: Path, folder: Path, out: Path) -> i
     if problems:
         raise DataError(*problems)
 
-    kept = [*input_files(competition), *(run / name for name in RUN_FILES), *(path for (path,) in found.values())]
+    paths = [path for (path,) in found.values()]
+    kept = [*input_files(competition), *(run / name for name in RUN_FILES), *paths]
     if out.resolve() in {path.resolve() for path in kept}:
         raise UsageError(f"{shown(out)} belongs to the workspace, the run or the predictions. Give --out another file.")
 
-    first = read_table(found[recipe.models[0]][0], fractions=True)
+    first = read_table(paths[0], fractions=True)
     index = read_ids(first, first.id_column("id", competition.train.id_header, competition.sample.id_header), "test")
-    images, predictions = _OtherImages(competition, index), {}
-    for name, (path,) in found.items():
+    images = _OtherImages(competition, index)
+
+    def read(path: Path) -> np.ndarray | DataError:
         try:
-            predictions[name] = check_table(images, read_table(path, fractions=True), "test")[0].values
+            table = first if path == paths[0] else read_table(path, fractions=True)
+            return check_table(images, table, "test")[0].values
         except DataError as error:
-            problems += error.problems
+            return error
+
+    outcomes = dict(zip(found, in_parallel(read, paths, "Reading predictions"), strict=True))
+    problems = [problem for each in outcomes.values() if isinstance(each, DataError) for problem in each.problems]
     if problems:
         raise DataError(*problems, f"Every file must list the ids of {shown(first.file)}.")
-    probabilities = recipe.ensemble.predict(predictions, competition.task)
-    write_submission(competition, recipe.rule.decide(probabilities, competition.metric), out, index.ids)
+    predictions = {name: each for name, each in outcomes.items() if isinstance(each, np.ndarray)}
+    answers = decide_in_parallel(
+        recipe.rule, recipe.ensemble.predict(predictions, competition.task), competition.metric
+    )
+    write_submission(competition, answers, out, index.ids)
     return len(index)

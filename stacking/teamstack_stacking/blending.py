@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.optimize import nnls
 
 from teamstack_stacking.numerics import TINY, ordered_logit, sigmoid, softplus
 from teamstack_stacking.scoring import Judge, standard_errors_ahead
@@ -131,6 +130,8 @@ class Objective:
 
 def _on_simplex(hessian: np.ndarray, pull: np.ndarray) -> np.ndarray:
     """Minimise w'Hw / 2 - pull'w; a heavy extra equation makes the weights sum to one."""
+    from scipy.optimize import nnls  # Late, for applying a run must not wait for SciPy.
+
     factor = np.linalg.cholesky(hessian)
     heavy = 1e3 * np.abs(factor).max()
     design = np.vstack([factor.T, np.full(len(pull), heavy)])

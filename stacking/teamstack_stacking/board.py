@@ -15,10 +15,10 @@ import numpy as np
 
 from teamstack.models import model_name
 from teamstack.validation import model_folders
-from teamstack_stacking.ensemble import training_mix
 from teamstack_stacking.numerics import in_parallel
 from teamstack_stacking.pooling import average, rows_present
-from teamstack_stacking.stack import Split, judge_for, scored_split
+from teamstack_stacking.priors import training_mix
+from teamstack_stacking.scored_rows import Split, judge_for, scored_split
 from teamstack_stacking.worth import PlainMean
 
 if TYPE_CHECKING:

@@ -45,9 +45,13 @@ class Cells:
         columns = zip(*((p.classes, p.base, p.deviations, p.table) for p in parts), strict=True)
         return cls(*(np.concatenate(arrays, axis=-1) for arrays in columns))
 
+    def features(self) -> np.ndarray:
+        """The table with the base on top."""
+        return np.vstack([self.base, self.table])
+
     def matrix(self) -> np.ndarray:
-        """(cells, features) with the base first, as libraries take it."""
-        return np.ascontiguousarray(np.vstack([self.base, self.table]).T)
+        """(cells, features), as libraries take it."""
+        return np.ascontiguousarray(self.features().T)
 
 
 def cell_budget(n_rows: int) -> int:
@@ -61,18 +65,26 @@ def sample_cells(probabilities: np.ndarray, budget: int) -> tuple[np.ndarray, np
     The choice ignores the labels, so P(label | features) is the same in the sample and a model
     fitted on it needs no weights.
     """
-    chances = probabilities * (1 - probabilities)
-    chances += 0.1 * chances.sum() / max(chances.size, 1) + 1e-9
-    if chances.size > budget:
-        probe = chances[thin(np.arange(len(chances)), 1 + 200_000 // chances.shape[1])]
-        scale = 1.0
-        for _ in range(20):
-            scale *= budget / chances.size / np.minimum(probe * scale, 1).mean()
-        draws = np.random.default_rng(0).random(chances.shape, np.float32)
-        classes, rows = np.nonzero((draws < chances * scale).T)
-    else:
-        classes, rows = np.nonzero(chances.T)
-    return rows, classes
+    if probabilities.size <= budget:
+        classes, rows = np.indices(probabilities.T.shape).reshape(2, -1)
+        return rows, classes
+
+    def doubt(values: np.ndarray) -> np.ndarray:
+        return values * (1 - values)
+
+    blocks, width = row_blocks(*probabilities.shape, 1 << 16), probabilities.shape[1]
+    floor = 0.1 * sum(float(doubt(probabilities[block]).sum()) for block in blocks) / probabilities.size + 1e-9
+    probe = doubt(probabilities[thin(np.arange(len(probabilities)), 1 + 200_000 // width)]) + floor
+    scale = 1.0
+    for _ in range(20):
+        scale *= budget / probabilities.size / np.minimum(probe * scale, 1).mean()
+    generator, drawn = np.random.default_rng(0), []
+    for block in blocks:
+        chances = (doubt(probabilities[block]) + floor) * scale
+        drawn.append(block.start * width + np.flatnonzero(generator.random(chances.shape, np.float32) < chances))
+    rows, classes = np.divmod(np.concatenate(drawn), width)
+    order = np.argsort(classes.astype(np.min_scalar_type(width)), kind="stable")  # Small integers sort by radix.
+    return rows[order], classes[order]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ import numpy as np
 from teamstack_stacking.pooling import average
 
 if TYPE_CHECKING:
-    from teamstack.competition import Competition
     from teamstack.tasks import Task
     from teamstack_stacking.result import GreedyStep, Score
 
@@ -51,16 +50,3 @@ class Fitted:
     weights: dict[str, float]
     verdict: str
     greedy_path: list[GreedyStep] = field(default_factory=list)
-
-
-def target_prior(competition: Competition) -> np.ndarray | None:
-    """The class mix to decide for. Balanced accuracy is accuracy under an even one."""
-    if competition.metric.kind == "balanced_accuracy" and competition.task.name == "multiclass":
-        return np.full(len(competition.classes), 1 / len(competition.classes))
-    return competition.test_prior
-
-
-def training_mix(competition: Competition) -> np.ndarray:
-    """Each class's frequency; half an example more keeps an absent class possible."""
-    targets = competition.train.targets
-    return competition.task.normalise((targets.sum(axis=0) + 0.5) / (len(targets) + 1)).astype(np.float32)

@@ -15,7 +15,7 @@ import numpy as np
 from teamstack_stacking import greedy, priors
 from teamstack_stacking.calibration import MIN_SLOPE, Calibration
 from teamstack_stacking.cells import sample_cells
-from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Ensemble, Fitted, target_prior, training_mix
+from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Ensemble, Fitted
 from teamstack_stacking.logistic import fit_corrections
 from teamstack_stacking.numerics import in_parallel, logit
 from teamstack_stacking.pooling import Pool, anyone_has, average, rows_present, temper
@@ -86,7 +86,7 @@ def fit_holdout_ensemble(
     competition: Competition, holdout: ByModel, exponents: dict[str, float], stack: Ensemble | None, judge: Judge
 ) -> Fitted:
     """`exponents` give each model's implied prior, where the class mix is to be corrected."""
-    task, prior, mix = competition.task, target_prior(competition), training_mix(competition)
+    task, prior, mix = competition.task, priors.target_prior(competition), priors.training_mix(competition)
     factors = None if prior is None else np.array([prior / mix ** exponents[name] for name in holdout])
     candidates = Candidates(list(holdout), factors, stack, mix if prior is None else prior.astype(np.float32))
     names = [*holdout, *([] if stack is None else [OOF_STACK])]

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from teamstack.progress import track
 from teamstack_stacking import priors
 from teamstack_stacking.blending import MIN_EVIDENCE, Blend, Objective
 from teamstack_stacking.calibration import Calibration
 from teamstack_stacking.cells import cell_budget, measure_smoothing, sample_cells
-from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Fitted, target_prior, training_mix
+from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Fitted
 from teamstack_stacking.learners.network import Network
 from teamstack_stacking.learners.team import team_learners
 from teamstack_stacking.learners.trees import ExtraTrees, XGBoost
@@ -61,13 +63,23 @@ def fit_oof_stack(competition: Competition, oof: ByModel, test: ByModel, judge: 
     task, targets = competition.task, judge.targets
     factories = learner_factories(competition)
     names = [PLAIN_MEAN, "linear", *factories]
-    arrays, fallback = list(oof.values()), training_mix(competition)
+    arrays, fallback = list(oof.values()), priors.training_mix(competition)
     mean, known = average(arrays, fallback), anyone_has(arrays)
     rows, classes = sample_cells(mean, cell_budget(len(mean)))
     sample = rows[known[rows]], classes[known[rows]]
     opinions, second_level = cross_fit(arrays, mean, targets, judge.folds, sample, factories)
 
-    objective = Objective.of(opinions.each(task), judge, task.name == "multiclass", sample)
+    alone: dict[str, np.ndarray] = {}
+
+    def scored_in_passing() -> Iterator[np.ndarray]:
+        """Each candidate is as large as a model, so it is made once and not kept."""
+        for name, candidate in zip(
+            names, track(opinions.each(task), "Scoring the second level", len(names)), strict=True
+        ):
+            alone[name] = judge.plain_contributions(candidate)
+            yield candidate
+
+    objective = Objective.of(scored_in_passing(), judge, task.name == "multiclass", sample)
     units = np.arange(len(targets)) if judge.groups is None else judge.groups
     blended, calibrated = np.empty_like(mean), np.empty_like(mean)
     # Calibration cannot improve an order, and one that differs between folds would blur it.
@@ -92,7 +104,7 @@ def fit_oof_stack(competition: Competition, oof: ByModel, test: ByModel, judge: 
         stages["calibrated"] = judge.plain_contributions(calibrated)
 
     factors = None
-    if (prior := target_prior(competition)) is not None:
+    if (prior := priors.target_prior(competition)) is not None:
         factors = prior / fallback ** priors.implied_exponent(calibrated, targets, fallback, judge.weights)
         calibrated = priors.shift(calibrated, factors)
         stages["class mix corrected"] = judge.plain_contributions(calibrated)
@@ -106,7 +118,6 @@ def fit_oof_stack(competition: Competition, oof: ByModel, test: ByModel, judge: 
     stack = OofStack(
         list(oof), fallback, smoothing, replace(second_level, others=used), blend.weights, calibration, factors
     )
-    alone = dict(zip(names, map(judge.plain_contributions, opinions.each(task)), strict=True))
     return Fitted(
         stack,
         calibrated,

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from teamstack.files import fingerprint
+from teamstack_stacking.scoring import deal
 from teamstack_stacking.worth import row_losses
 
 if TYPE_CHECKING:
@@ -26,14 +27,14 @@ MEASURES = ("scores", "losses")
 
 def pairing(result: StackResult) -> dict[str, Any]:
     """What a later run needs of this one."""
-    bundles = _bundles(result)
+    bundles = deal(result.judge.units, BUNDLES)
     means = {measure: np.bincount(bundles, _by_row(result, measure)) / np.bincount(bundles) for measure in MEASURES}
     return {"rows": _rows_fingerprint(result, bundles)} | {key: each.round(10).tolist() for key, each in means.items()}
 
 
 def gain_since(result: StackResult, previous: Mapping[str, Any] | None, measure: str = "scores") -> Interval | None:
     """This run's score less that of an earlier summary; None unless both scored the same rows the same way."""
-    kept, bundles = (previous or {}).get("pairing"), _bundles(result)
+    kept, bundles = (previous or {}).get("pairing"), deal(result.judge.units, BUNDLES)
     if not isinstance(kept, dict) or kept.get("rows") != _rows_fingerprint(result, bundles):
         return None
     try:
@@ -49,11 +50,6 @@ def _by_row(result: StackResult, measure: str) -> np.ndarray:
     if measure == "scores":
         return result.judge.contributions(result.answers)
     return row_losses(result.judge, result.probabilities)
-
-
-def _bundles(result: StackResult) -> np.ndarray:
-    units = result.judge.units
-    return np.random.default_rng(0).permutation(units.max() + 1)[units] % BUNDLES
 
 
 def _rows_fingerprint(result: StackResult, bundles: np.ndarray) -> str:

@@ -7,13 +7,31 @@ so a single number is estimated for each model and nothing for each class.
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from teamstack_stacking.numerics import TINY, thin
 from teamstack_stacking.pooling import rows_present
 
+if TYPE_CHECKING:
+    from teamstack.competition import Competition
+
 # Overconfident models exaggerate their prior, so the power may exceed one.
 MAX_EXPONENT = 1.5
+
+
+def target_prior(competition: Competition) -> np.ndarray | None:
+    """The class mix to decide for. Balanced accuracy is accuracy under an even one."""
+    if competition.metric.kind == "balanced_accuracy" and competition.task.name == "multiclass":
+        return np.full(len(competition.classes), 1 / len(competition.classes))
+    return competition.test_prior
+
+
+def training_mix(competition: Competition) -> np.ndarray:
+    """Each class's frequency; half an example more keeps an absent class possible."""
+    targets = competition.train.targets
+    return competition.task.normalise((targets.sum(axis=0) + 0.5) / (len(targets) + 1)).astype(np.float32)
 
 
 def shift(probabilities: np.ndarray, factors: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ A change to any of their fields, or to what the fields mean, needs a new `FORMAT
 from __future__ import annotations
 
 import json
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,8 @@ from teamstack.files import atomic_path, check_readable, fingerprint
 
 if TYPE_CHECKING:
     from teamstack.competition import Competition
-    from teamstack_stacking.stack import Recipe
+    from teamstack_stacking.decisions.rules import Rule
+    from teamstack_stacking.ensemble import Ensemble
 
 FORMAT_VERSION = 2
 MOST_BYTES = 4 * 2**30
@@ -39,10 +40,22 @@ _CLASSES = {
     "learners.trees": ["ExtraTrees", "XGBoost"],
     "oof_stack": ["OofStack"],
     "pooling": ["Pool"],
+    "record": ["Recipe"],
     "second_level": ["SecondLevel"],
-    "stack": ["Recipe"],
 }
 _MODULE_OF = {name: module for module, names in _CLASSES.items() for name in names}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that it takes to turn the same models' predictions into answers."""
+
+    classes: list[str]
+    task: str
+    metric: str
+    models: list[str]
+    ensemble: Ensemble
+    rule: Rule
 
 
 def write_recipe(recipe: Recipe, path: Path) -> None:

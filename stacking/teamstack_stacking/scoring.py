@@ -10,18 +10,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from teamstack_stacking.influence import INFLUENCES
+from teamstack_stacking.numerics import row_blocks
 from teamstack_stacking.result import Interval, Score
 
 if TYPE_CHECKING:
     from teamstack.metrics import Metric
 
 RESAMPLES = 2000
+_PLACES, _ENDS = np.linspace(0, 1, RESAMPLES), np.array([0.025, 0.975])
 # More groups than this are dealt into as many random bundles, which keeps the variance.
 MAX_BUNDLES = 1000
 JACKKNIFE_BLOCKS = 20
@@ -88,10 +90,12 @@ class Judge:
 
     def interval(self, contributions: np.ndarray) -> Interval:
         """The mean and its 95% interval. For a paired interval, pass a difference of two."""
-        bundles, counts = self._resamples
-        means = counts @ np.bincount(bundles, contributions) / (counts @ np.bincount(bundles))
-        low, high = np.quantile(means, [0.025, 0.975])
-        return Interval(float(contributions.mean()), float(low), float(high))
+        bundles, sizes, weights = self._resamples
+        mean = float(contributions.mean())
+        # Departures from the mean lose nothing in single precision, which is several times as fast.
+        departures = np.sort(weights @ (np.bincount(bundles, contributions) - mean * sizes).astype(np.float32))
+        low, high = np.interp(_ENDS, _PLACES, departures).tolist()
+        return Interval(mean, mean + low, mean + high)
 
     def compared(self, named: Mapping[str, np.ndarray], reference: np.ndarray) -> list[Score]:
         """The score of each set of contributions, and its paired difference from `reference`."""
@@ -116,25 +120,37 @@ class Judge:
     @cached_property
     def units(self) -> np.ndarray:
         """For each row, the code of the independent unit that it belongs to."""
-        groups = np.arange(len(self.targets)) if self.groups is None else self.groups
-        if self.metric.kind == "custom":
-            # Blocks lie within folds, so that a choice for one fold can leave its blocks out.
-            per_fold = -(-JACKKNIFE_BLOCKS // len(np.unique(self.folds)))
-            groups = self.folds * per_fold + _deal(groups, per_fold)
-        return np.unique(groups, return_inverse=True)[1]
+        units = np.arange(len(self.targets)) if self.groups is None else _numbered(self.groups)
+        if self.metric.kind != "custom":
+            return units
+        # Blocks lie within folds, so that a choice for one fold can leave its blocks out.
+        per_fold = -(-JACKKNIFE_BLOCKS // len(np.unique(self.folds)))
+        return _numbered(self.folds * per_fold + deal(units, per_fold))
 
     @cached_property
-    def _resamples(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's bundle, and how often each resample draws each bundle."""
-        bundles = _deal(self.units, MAX_BUNDLES)
-        count = bundles.max() + 1
-        draws = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
-        draws += count * np.arange(RESAMPLES)[:, None]
-        counts = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
-        return bundles, counts.astype(np.float64)
+    def _resamples(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's bundle, the bundles' sizes, and the weight of each bundle's total in each resample's mean."""
+        bundles = deal(self.units, MAX_BUNDLES)
+        sizes = np.bincount(bundles)
+        counts = _draws(len(sizes))
+        return bundles, sizes, counts / (counts @ sizes.astype(np.float32))[:, None]
 
 
-def _deal(groups: np.ndarray, n_piles: int) -> np.ndarray:
-    """Each row's pile, when whole groups are dealt at random."""
-    distinct, codes = np.unique(groups, return_inverse=True)
-    return np.random.default_rng(0).permutation(len(distinct))[codes] % n_piles
+@lru_cache(maxsize=2)
+def _draws(count: int) -> np.ndarray:
+    """How often each resample draws each of `count` bundles."""
+    generator, counts = np.random.default_rng(0), np.empty((RESAMPLES, count), np.float32)
+    for block in row_blocks(RESAMPLES, count, 1 << 15):
+        draws = generator.integers(count, size=counts[block].shape)
+        draws += count * np.arange(len(draws))[:, None]
+        counts[block] = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
+    return counts
+
+
+def deal(units: np.ndarray, n_piles: int) -> np.ndarray:
+    """Each row's pile, when whole units, numbered from 0, are dealt at random."""
+    return np.random.default_rng(0).permutation(units.max() + 1)[units] % n_piles
+
+
+def _numbered(groups: np.ndarray) -> np.ndarray:
+    return np.unique(groups, return_inverse=True)[1]

@@ -39,8 +39,9 @@ class Opinions:
             return self.mean
         blended = (1 - weights[0]) * self.linear
         blended.ravel()[self.doubtful] += weights[2:] @ self.departures
-        blended += weights[0] * self.mean
-        return task.normalise(blended.clip(0, 1, out=blended))
+        for block in row_blocks(*blended.shape, 1 << 16):
+            blended[block] = task.normalise((blended[block] + weights[0] * self.mean[block]).clip(0, 1))
+        return blended
 
     def each(self, task: Task) -> Iterator[np.ndarray]:
         return (self.blend(weights, task) for weights in np.eye(2 + len(self.departures)))
@@ -110,7 +111,7 @@ class SecondLevel:
     ) -> Opinions:
         every = np.arange(len(mean))
         rows = [every[block] for block in row_blocks(len(mean), mean.shape[1], 1 << 18)]
-        parts = in_parallel(lambda block: self.opinions(predictions, mean, block, smoothing), rows)
+        parts = in_parallel(lambda block: self.opinions(predictions, mean, block, smoothing), rows, "Predicting")
         return Opinions.gather(mean, rows, parts)
 
 

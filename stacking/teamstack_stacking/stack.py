@@ -3,44 +3,31 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from teamstack.choices import CHOICES_FILE
 from teamstack.errors import DataError, Problem, count, some
-from teamstack.folds import make_folds
 from teamstack_stacking import priors
 from teamstack_stacking.decisions.choice import Decision, choose_rule
-from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Ensemble, Fitted, PlainMean, target_prior, training_mix
+from teamstack_stacking.decisions.rules import decide_in_parallel
+from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Fitted, PlainMean
 from teamstack_stacking.gaps import with_gaps_of
 from teamstack_stacking.holdout import OOF_STACK, fit_holdout_ensemble
 from teamstack_stacking.numerics import in_parallel
+from teamstack_stacking.oof_stack import fit_oof_stack
 from teamstack_stacking.pooling import anyone_has, average, rows_present
+from teamstack_stacking.priors import target_prior, training_mix
+from teamstack_stacking.record import Recipe
 from teamstack_stacking.result import ModelResult, Score, ScoredRows, StackResult
+from teamstack_stacking.scored_rows import Split, judge_for, scored_split
 from teamstack_stacking.scoring import ALL_ROWS, Judge
 
 if TYPE_CHECKING:
     from teamstack.competition import Competition
     from teamstack.models import Model
     from teamstack.validation import Team
-    from teamstack_stacking.decisions.rules import Rule
-
-HOLDOUT_FOLDS = 5
-Split = Literal["train", "holdout"]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that it takes to turn the same models' predictions into answers."""
-
-    classes: list[str]
-    task: str
-    metric: str
-    models: list[str]
-    ensemble: Ensemble
-    rule: Rule
 
 
 def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recipe]:
@@ -76,7 +63,7 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
 
     holdout_score = None
     if split == "train" and all(model.holdout for model in models):
-        answers = decision.rule.decide(ensemble.predict(holdout, task), metric)
+        answers = decide_in_parallel(decision.rule, ensemble.predict(holdout, task), metric)
         second_judge = judge_for(competition, "holdout")
         holdout_score = second_judge.interval(second_judge.contributions(answers))
 
@@ -93,7 +80,7 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
         probabilities=mean_probabilities if decision.mean_wins else fitted.probabilities,
         answers=decision.answers,
         test_probabilities=test_probabilities,
-        test_answers=decision.rule.decide(test_probabilities, metric),
+        test_answers=decide_in_parallel(decision.rule, test_probabilities, metric),
         steps=steps,
         versus_mean=judge.interval(submission - stages[PLAIN_MEAN]),
         versus_best_single=judge.interval(submission - best_contributions),
@@ -125,13 +112,6 @@ def _still_done(competition: Competition, decision: Decision) -> str:
     return f" That mean is still {done}, which is why its score can differ from the untouched mean's." if done else ""
 
 
-def scored_split(competition: Competition, models: list[Model]) -> Split:
-    """The rows that the most models predicted, so that one newcomer does not push the rest of the team out."""
-    with_oof, with_holdout = len(_arrays(models, "oof")), len(_arrays(models, "holdout"))
-    on_train = with_oof == len(models) or with_oof > with_holdout
-    return competition.choices.score_on or ("train" if on_train else "holdout")
-
-
 def _enrol(competition: Competition, team: Team) -> tuple[Split, list[Model], dict[str, str]]:
     """The rows to score on, the models that predicted them, and why any other is left out."""
     split = scored_split(competition, team.models)
@@ -149,22 +129,6 @@ def _enrol(competition: Competition, team: Team) -> tuple[Split, list[Model], di
 
 def _arrays(models: list[Model], kind: str) -> dict[str, np.ndarray]:
     return {model.name: getattr(model, kind).values for model in models if getattr(model, kind)}
-
-
-def judge_for(competition: Competition, split: Split) -> Judge:
-    """The metric on a split, with its folds, its groups and the weights of the class mix to decide for."""
-    labels = competition.train if split == "train" else competition.holdout
-    assert labels is not None
-    if split == "train":
-        folds = competition.folds
-    elif len(labels) < HOLDOUT_FOLDS:
-        message = f"the holdout has {count(len(labels), 'row')}, too few to score an ensemble on"
-        raise DataError(Problem(str(competition.config.holdout_labels), message, "Hold out more, or take it out."))
-    else:
-        folds = make_folds(labels, HOLDOUT_FOLDS, competition.config.seed)
-    prior = target_prior(competition)
-    weights = None if prior is None else priors.row_weights(labels.targets, prior)
-    return Judge(competition.metric, labels.targets, folds, labels.groups, weights)
 
 
 def _prior_exponents(competition: Competition, scored: ByModel, judge: Judge) -> dict[str, float]:
@@ -189,9 +153,6 @@ def _fit(
 ) -> Fitted:
     stack = None
     if oof:
-        # Late, for a team with a holdout alone never needs scikit-learn or XGBoost.
-        from teamstack_stacking.oof_stack import fit_oof_stack
-
         train_judge = judge if split == "train" else judge_for(competition, "train")
         stack = fit_oof_stack(competition, oof, test, train_judge)
         if split == "train":

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from teamstack_stacking.numerics import thin
+from teamstack_stacking.numerics import in_parallel, row_blocks, thin
 from teamstack_stacking.pooling import rows_present
 
 if TYPE_CHECKING:
@@ -57,25 +58,33 @@ class PlainMean:
         cells = min(MAX_CELLS, MAX_CELLS_OF_ALL_MODELS // (len(predictions) * COST.get(judge.metric.kind, 1)))
         limit = max(MIN_ROWS, cells // n_classes)
         self.sampled = n_rows > limit
-        self._rows = thin(np.arange(n_rows), limit) if self.sampled else slice(None)
-        self.judge = judge.on(np.arange(n_rows)[self._rows]) if self.sampled else judge
+        self._rows = thin(np.arange(n_rows), limit)
+        self.judge = judge.on(self._rows) if self.sampled else judge
         self._predictions = predictions
         # Double precision, so that taking a confident model out leaves the others' small values intact.
         self._total = np.zeros(self.judge.targets.shape)
         self._count = np.zeros(len(self._total))
-        for values in predictions.values():
-            self._include(values, self._total, self._count, np.add)
-        self.probabilities = self._divide(self._total, self._count)
+        self._blocks = row_blocks(*self._total.shape, 1 << 16)
+        self.probabilities = np.empty(self._total.shape, np.float32)
+
+        def add_up(block: slice) -> None:
+            total, count = self._total[block], self._count[block]
+            self._include(list(predictions), block, total, count, np.add)
+            self.probabilities[block] = self._divide(total, count)
+
+        in_parallel(add_up, self._blocks)
         self._measures = _measure(self.judge, self.probabilities)
 
     def worth_of(self, names: Sequence[str]) -> Worth | None:
         """What these models add to the others; None where there are no others."""
         if len(names) == len(self._predictions):
             return None
-        total, count = self._total.copy(), self._count.copy()
-        for name in names:
-            self._include(self._predictions[name], total, count, np.subtract)
-        return _worth(self.judge, self._measures, _measure(self.judge, self._divide(total, count)))
+        without = np.empty_like(self.probabilities)
+        for block in self._blocks:
+            total, count = self._total[block].copy(), self._count[block].copy()
+            self._include(names, block, total, count, np.subtract)
+            without[block] = self._divide(total, count)
+        return _worth(self.judge, self._measures, _measure(self.judge, without))
 
     def worth_of_newcomer(self, values: np.ndarray) -> Worth | None:
         """What a model outside the mean would add, on the rows that both it and the mean have."""
@@ -83,25 +92,33 @@ class PlainMean:
         if not len(shared):
             return None
         judge = self.judge.on(shared)
-        joined = self._divide(self._total[shared] + values[self._rows][shared], self._count[shared] + 1)
+        joined = self._divide(self._total[shared] + values[self._rows[shared]], self._count[shared] + 1)
         return _worth(judge, _measure(judge, joined), _measure(judge, self.probabilities[shared]))
 
-    def _include(self, values: np.ndarray, total: np.ndarray, count: np.ndarray, operation: np.ufunc) -> None:
-        values = values[self._rows]
-        present = rows_present(values)
-        operation(total, values, out=total, where=True if present.all() else present[:, None])
-        operation(count, present, out=count)
+    def _include(
+        self, names: Sequence[str], block: slice, total: np.ndarray, count: np.ndarray, operation: np.ufunc
+    ) -> None:
+        for name in names:
+            values = self._predictions[name][self._rows[block] if self.sampled else block]
+            present = rows_present(values)
+            operation(total, values, out=total, where=True if present.all() else present[:, None])
+            operation(count, present, out=count)
 
     def _divide(self, total: np.ndarray, count: np.ndarray) -> np.ndarray:
         mean = np.divide(total, np.maximum(count, 1)[:, None], out=np.empty(total.shape, np.float32))
         if not count.all():
-            mean[count == 0] = self.judge.targets.mean(axis=0)
+            mean[count == 0] = self._frequencies
         return mean
+
+    @cached_property
+    def _frequencies(self) -> np.ndarray:
+        return self.judge.targets.mean(axis=0)
 
 
 def row_losses(judge: Judge, probabilities: np.ndarray) -> np.ndarray:
     """One number for each row; their mean is the log loss."""
-    losses = judge.metric.task.loss(judge.targets, probabilities)
+    blocks = row_blocks(*probabilities.shape, 1 << 16)
+    losses = np.concatenate([judge.metric.task.loss(judge.targets[block], probabilities[block]) for block in blocks])
     return losses if judge.weights is None else losses * judge.weights / judge.weights.mean()
 
 

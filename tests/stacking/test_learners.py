@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import xgboost
 from scipy.optimize import minimize
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LogisticRegression
@@ -64,13 +65,25 @@ class TestEveryLearner:
 def test_the_stored_forest_predicts_as_scikit_learn_does(monkeypatch):
     forests = []
     monkeypatch.setattr(trees, "SHRINKAGE", 0)
-    monkeypatch.setattr(
-        trees, "ExtraTreesRegressor", lambda *a, **k: forests.append(ExtraTreesRegressor(*a, **k)) or forests[-1]
-    )
+    fit = ExtraTreesRegressor.fit
+    monkeypatch.setattr(ExtraTreesRegressor, "fit", lambda self, *a, **k: forests.append(self) or fit(self, *a, **k))
     (cells, targets, _), (new, _, _) = make_cells(3000, 0, 1), make_cells(500, 1, 1)
     predicted = trees.ExtraTrees(0).fit(cells, targets).predict_proba(new)
     steps = np.mean([forest.predict(new.matrix()) for forest in forests], axis=0)
     np.testing.assert_allclose(predicted, sigmoid(new.base + steps), atol=1e-5)
+
+
+@pytest.mark.parametrize("depth", [1, 4, 7])
+def test_the_stored_boosted_trees_predict_as_xgboost_does_ties_included(monkeypatch, depth):
+    boosters, train = [], xgboost.train
+    monkeypatch.setitem(trees.BOOSTING, "max_depth", depth)
+    monkeypatch.setattr(xgboost, "train", lambda *a: boosters.append(train(*a)) or boosters[-1])
+    cells, targets, _ = make_cells(6000, 0, 1)
+    cells = replace(cells, table=cells.table.round(1))
+    predicted = trees.XGBoost(0).fit(cells, targets).predict_proba(cells)
+    np.testing.assert_allclose(
+        predicted, boosters[0].inplace_predict(cells.matrix(), base_margin=cells.base), atol=1e-6
+    )
 
 
 def test_with_plenty_of_data_corrections_are_maximum_likelihood_even_from_a_wild_start():

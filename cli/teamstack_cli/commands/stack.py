@@ -30,7 +30,12 @@ def stack_and_tell(competition: "Competition", out: Path | None, as_json: bool =
     from teamstack.progress import say
     from teamstack_stacking.run import REPORT, SUBMISSION, run_stack
 
-    folder, summary = run_stack(competition, out, _thumbnail, fresh)
+    def thumbnail(path: Path) -> bytes | None:
+        from teamstack_cli import thumbnails  # Many a run has no image to show.
+
+        return thumbnails.thumbnail(path, _THUMBNAIL_SIDE)
+
+    folder, summary = run_stack(competition, out, thumbnail, fresh)
     remarks = list(summary["notes"])
     remarks += [f"Pending, so not used: {name} has {progress}" for name, progress in summary["pending"].items()]
     remarks += [f"Left out: {name}: {reason}" for name, reason in summary["left_out"].items()]
@@ -75,20 +80,3 @@ def _print_summary(summary: dict[str, Any]) -> None:
     if summary["holdout_score"]:
         print(f"On the unused holdout:   {spread(summary['holdout_score'])}")
     print(f"{summary['verdict']}\nWeights: {', '.join(weights)}. Decision: {summary['rule']}.")
-
-
-def _thumbnail(path: Path) -> bytes | None:
-    """A small JPEG of an image, or None if it cannot be read."""
-    from io import BytesIO
-
-    from PIL import Image
-
-    from teamstack_train.images import UnreadableImage, as_picture, read_image
-
-    try:
-        picture = Image.fromarray(as_picture(read_image(path, min_side=_THUMBNAIL_SIDE)))
-    except (UnreadableImage, OSError):
-        return None
-    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    picture.save(encoded := BytesIO(), "JPEG", quality=80)
-    return encoded.getvalue()

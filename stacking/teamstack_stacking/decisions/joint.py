@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -70,7 +71,7 @@ class TagSets:
                 steps = REMATCHING_STEPS if done else MATCHING_STEPS
                 expected += model._match(tilts[block], wanted[block], steps).sum(axis=1)
             exposure = expected / np.exp(model.log_affinity)
-            model.log_affinity[:] = np.log((observed + PRIOR_COUNT) / (exposure + PRIOR_COUNT))
+            model = cls(model.sets, np.log((observed + PRIOR_COUNT) / (exposure + PRIOR_COUNT)).astype(np.float32))
         return model
 
     def distributions(self, probabilities: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
@@ -93,22 +94,32 @@ class TagSets:
             trial, new_marginals, new_loss = self._evaluate(tilts + step, wanted)
             slope, curvature = (np.einsum("nc,nc->n", step, end - marginals) for end in (wanted, new_marginals))
             lengths = (lengths * slope / (np.abs(curvature) + 1e-12)).clip(*STEP_RANGE)
-            worse = new_loss > loss
+            worse = np.flatnonzero(new_loss > loss)
             trial[:, worse], new_marginals[worse], step[worse] = distribution[:, worse], marginals[worse], 0
             distribution, marginals, loss = trial, new_marginals, np.minimum(loss, new_loss)
             tilts += step
-        return distribution / distribution.sum(axis=0)
+        distribution /= distribution.sum(axis=0)
+        return distribution
 
     def _evaluate(self, tilts: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The sets' odds, the marginals, and the convex loss that is least where those are the wanted ones."""
-        odds = self.sets @ tilts.T
-        odds += self.log_affinity[:, None]
+        # One more column in each product adds the affinities and takes the total, which saves two passes.
+        odds = self._with_affinity @ np.vstack([tilts.T, np.ones(len(tilts), np.float32)])
         largest = odds.max(axis=0)
         odds -= largest
         # Subnormal numbers would slow the products that follow many times over.
         np.exp(np.maximum(odds, -50, out=odds), out=odds)
-        total = odds.sum(axis=0)
-        return odds, odds.T @ self.sets / total[:, None], largest + np.log(total) - np.einsum("nc,nc->n", tilts, wanted)
+        sums = odds.T @ self._with_ones
+        total = sums[:, -1]
+        return odds, sums[:, :-1] / total[:, None], largest + np.log(total) - np.einsum("nc,nc->n", tilts, wanted)
+
+    @cached_property
+    def _with_affinity(self) -> np.ndarray:
+        return np.column_stack([self.sets, self.log_affinity])
+
+    @cached_property
+    def _with_ones(self) -> np.ndarray:
+        return np.column_stack([self.sets, np.ones_like(self.log_affinity)])
 
 
 def maximise_f(sets: np.ndarray, distribution: np.ndarray, beta: float) -> np.ndarray:

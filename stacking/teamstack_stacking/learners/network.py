@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from teamstack_stacking.cells import Cells
-from teamstack_stacking.numerics import sigmoid, unfitted
+from teamstack_stacking.numerics import row_blocks, sigmoid, unfitted
 
 HIDDEN_UNITS = 32
 BATCH = 1024
@@ -48,7 +48,9 @@ class Network:
         peak_rate = LEARNING_RATE * min(1, len(cells) / 20_000) ** 0.5
         for step in range(1, n_steps + 1):
             batch = np.sort(generator.integers(len(cells), size=BATCH))
-            gradients = self._gradients(inputs[batch], cells.classes[batch], cells.base[batch], targets[batch])
+            gradients = self._gradients(
+                inputs.take(batch, axis=0), cells.classes[batch], cells.base[batch], targets[batch]
+            )
             rate = peak_rate * (1 - (step - 1) / n_steps)
             adam_rate = rate * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
             for values, gradient, (mean, square) in zip(parameters, gradients, moments, strict=True):
@@ -58,7 +60,9 @@ class Network:
         return self
 
     def _activations(self, inputs: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        return np.maximum(inputs @ self.hidden + self.class_bias[classes], 0)
+        sums = inputs @ self.hidden
+        sums += self.class_bias.take(classes, axis=0)
+        return np.maximum(sums, 0, out=sums)
 
     def _gradients(
         self, inputs: np.ndarray, classes: np.ndarray, base: np.ndarray, targets: np.ndarray
@@ -73,5 +77,8 @@ class Network:
         return [inputs.T @ backward, by_class, errors @ activations]
 
     def predict_proba(self, cells: Cells) -> np.ndarray:
-        inputs = (cells.matrix() - self.centre) / self.scale
-        return sigmoid(cells.base + self._activations(inputs, cells.classes) @ self.output)
+        logits, features = cells.base.copy(), cells.features()
+        for block in row_blocks(len(cells), HIDDEN_UNITS, 1 << 17):
+            inputs = (features[:, block].T - self.centre) / self.scale
+            logits[block] += self._activations(inputs, cells.classes[block]) @ self.output
+        return sigmoid(logits)

@@ -1,16 +1,22 @@
-"""ExtraTrees and XGBoost, each correcting the logits that it is given."""
+"""ExtraTrees and XGBoost, each correcting the logits that it is given.
+
+Either library takes over a second to import, so only fitting does that.
+"""
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import xgboost
-from sklearn.ensemble import ExtraTreesRegressor
 
 from teamstack_stacking.cells import Cells
-from teamstack_stacking.numerics import row_blocks, sigmoid, unfitted
+from teamstack_stacking.learners.forest import Forest, Tree
+from teamstack_stacking.numerics import sigmoid
+
+if TYPE_CHECKING:
+    from teamstack.competition import Competition
 
 N_TREES = 16
 DEPTH = 8
@@ -33,21 +39,16 @@ BOOSTING = {
 
 
 @dataclass
-class ExtraTrees:
-    """Each leaf holds a Newton step. The forest is kept as plain arrays, to be stored safely."""
-
-    seed: int
-    roots: np.ndarray = field(default_factory=unfitted)
-    children: np.ndarray = field(default_factory=unfitted)  # (nodes, 2); a leaf points at itself
-    features: np.ndarray = field(default_factory=unfitted)
-    thresholds: np.ndarray = field(default_factory=unfitted)
-    steps: np.ndarray = field(default_factory=unfitted)
+class ExtraTrees(Forest):
+    """Each leaf holds a Newton step."""
 
     def fit(self, cells: Cells, targets: np.ndarray) -> Self:
+        from sklearn.ensemble import ExtraTreesRegressor
+
         predicted = sigmoid(cells.base)
         information = predicted * (1 - predicted) + 1e-3
         steps = (targets - predicted) / information
-        matrix = cells.matrix()
+        features = cells.features()
         generator = np.random.default_rng(self.seed)
         size = min(len(cells), max(TREE_MIN_CELLS, int(TREE_SHARE * len(cells))))
         trees = []
@@ -60,53 +61,32 @@ class ExtraTrees:
                 max_features=0.4,
                 min_samples_split=50,
                 random_state=generator.integers(2**31),
-            ).fit(matrix[rows], steps[rows], sample_weight=information[rows])
+            ).fit(features.take(rows, axis=1).T, steps[rows], sample_weight=information[rows])
             trees += [estimator.tree_ for estimator in forest.estimators_]
-
-        sizes = [tree.node_count for tree in trees]
-        self.roots = np.cumsum([0, *sizes[:-1]])
-        children = np.vstack([np.c_[tree.children_left, tree.children_right] for tree in trees])
-        self.children = np.where(
-            children < 0,
-            np.arange(len(children))[:, None],
-            children + np.repeat(self.roots, sizes)[:, None],
-        )
-        self.features = np.concatenate([tree.feature for tree in trees]).clip(0)
-        self.thresholds = np.concatenate([tree.threshold for tree in trees])
-
-        own = np.concatenate([tree.value.ravel() for tree in trees])
-        information = np.concatenate([tree.weighted_n_node_samples for tree in trees])
-        trust = information / (information + SHRINKAGE)
-        self.steps = np.zeros(len(own), np.float32)
-        nodes, inherited = self.roots, np.zeros(len(trees))
-        while len(nodes):
-            self.steps[nodes] = inherited + trust[nodes] * (own[nodes] - inherited)
-            parents = nodes[children[nodes, 0] >= 0]
-            nodes, inherited = self.children[parents].ravel(), self.steps[parents].repeat(2)
+        self.keep([_shrunk(tree) for tree in trees])
         return self
 
-    def predict_proba(self, cells: Cells) -> np.ndarray:
-        matrix = cells.matrix()
-        logits = cells.base.copy()
-        for block in row_blocks(len(cells), len(self.roots), 1 << 16):
-            values = matrix[block].ravel()
-            starts = np.arange(0, len(values), matrix.shape[1])[:, None]
-            nodes = self.roots[None, :]
-            while True:
-                right = values.take(starts + self.features.take(nodes)) > self.thresholds.take(nodes)
-                nodes, before = self.children.take(2 * nodes + right), nodes
-                if np.all(nodes == before):
-                    break
-            logits[block] += self.steps.take(nodes).mean(axis=1)
-        return sigmoid(logits)
+
+def _shrunk(tree: Any) -> Tree:
+    """A scikit-learn tree, with each node's value drawn toward its parent's."""
+    own, information = tree.value.ravel(), tree.weighted_n_node_samples
+    trust = information / (information + SHRINKAGE)
+    left, right, steps = tree.children_left, tree.children_right, np.zeros(len(own), np.float32)
+    nodes, inherited = np.zeros(1, int), np.zeros(1)
+    while len(nodes):
+        steps[nodes] = inherited + trust[nodes] * (own[nodes] - inherited)
+        parents = nodes[left[nodes] >= 0]
+        nodes, inherited = np.append(left[parents], right[parents]), np.tile(steps[parents], 2)
+    return Tree(left, right, tree.feature, tree.threshold, steps)
 
 
 @dataclass
-class XGBoost:
-    seed: int
-    model: np.ndarray = field(default_factory=unfitted)  # bytes of XGBoost's stable UBJSON format
+class XGBoost(Forest):
+    model: np.ndarray | None = field(default=None, metadata={"stored": False})  # UBJSON, in a record of format 1
 
     def fit(self, cells: Cells, targets: np.ndarray) -> Self:
+        import xgboost
+
         matrix = cells.matrix()
         options = {"max_bin": BOOSTING["max_bin"], "nthread": 1}
         # Finding the bins on a tenth of a large table halves the time of the whole fit.
@@ -114,10 +94,22 @@ class XGBoost:
         table = xgboost.QuantileDMatrix(matrix, targets, base_margin=cells.base, ref=bins, **options)
         # With a margin given the intercept is unused, and estimating it fails on one-sided targets.
         settings = {**BOOSTING, "seed": self.seed, "base_score": 0.5}
-        booster = xgboost.train(settings, table, BOOSTING_ROUNDS)
-        self.model = np.frombuffer(booster.save_raw("ubj"), np.uint8)
+        self.keep(_boosted(xgboost.train(settings, table, BOOSTING_ROUNDS)))
         return self
 
-    def predict_proba(self, cells: Cells) -> np.ndarray:
-        booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(self.model.tobytes()))
-        return np.asarray(booster.inplace_predict(cells.matrix(), base_margin=cells.base))
+    def restore(self, _: Competition) -> None:
+        if self.model is not None:
+            import xgboost
+
+            self.keep(_boosted(xgboost.Booster(model_file=bytearray(self.model.tobytes()))))
+
+
+def _boosted(booster: Any) -> list[Tree]:
+    """The trees in XGBoost's JSON schema. There a leaf's condition is its step, and a tie goes right."""
+    stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+    trees = []
+    for tree in stored:
+        left, right, features = (np.array(tree[key]) for key in ("left_children", "right_children", "split_indices"))
+        conditions = np.array(tree["split_conditions"], np.float32)
+        trees.append(Tree(left, right, features, np.nextafter(conditions, -np.inf), conditions * len(stored)))
+    return trees
