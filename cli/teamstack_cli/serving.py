@@ -1,19 +1,21 @@
 """Reaches a member's trained network through its own script."""
 
+import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from teamstack.competition import Competition
 from teamstack.errors import DataError, UsageError, some
+from teamstack.image_paths import IMAGE_ENDINGS
 from teamstack.tables import read_table
 from teamstack_cli.members import ModelRef
 
-_IMAGE_ENDINGS = {".jpg", ".jpeg", ".png", ".gif", ".webp", ".avif", ".bmp", ".tif", ".tiff", ".jp2", ".ppm"}
+_IMAGE_ENDINGS = {*IMAGE_ENDINGS, ".avif", ".jp2", ".ppm"}
 
 
 def image_files(given: Sequence[Path]) -> list[Path]:
@@ -22,14 +24,21 @@ def image_files(given: Sequence[Path]) -> list[Path]:
     for path in given:
         if not path.exists():
             raise UsageError(f"there is no {path}. Name image files, or folders of them.")
-        inside = (file for file in path.rglob("[!.]*") if file.suffix.lower() in _IMAGE_ENDINGS and file.is_file())
-        found = sorted(inside) if path.is_dir() else [path]
+        found = sorted(_images_below(path)) if path.is_dir() else [path]
         if not found:
             raise UsageError(f"{path} holds no file that is named like an image. Name the files themselves.")
         files += found
     if odd := [file for file in files if not str(file).isprintable()]:
         raise UsageError(f"a line break or other control character is in the name {some(odd)}. Rename it.")
     return list(dict.fromkeys(files))
+
+
+def _images_below(folder: Path) -> Iterator[Path]:
+    """Hidden folders hold copies and thumbnails, such as Jupyter's checkpoints."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        files = (Path(parent, name) for name in names if not name.startswith("."))
+        yield from (file for file in files if file.suffix.lower() in _IMAGE_ENDINGS and file.is_file())
 
 
 def ask(competition: Competition, model: ModelRef, *arguments: str | Path) -> None:

@@ -47,6 +47,11 @@ class Bands(nn.Module):
         self.register_buffer("gain", torch.full((len(self.names), 1, 1), 1 / 255))
         self.register_buffer("offset", torch.zeros(len(self.names), 1, 1))
 
+    @property
+    def header(self) -> dict[str, int | str]:
+        """What is saved beside the state, to build these bands again without the images."""
+        return {"channels": self.channels, "dtype": self.stored_dtype}
+
     def calibrate(self, sample: Pixels) -> None:
         """Gives each measured band the mean and spread of a photo, which backbones expect."""
         if self.is_picture:

@@ -17,23 +17,33 @@ Predict = Callable[[ImageSet, Rows | None, str], NDArray[np.float32]]
 """(images, rows or None for all, a label for progress) -> probabilities, NaN where absent."""
 
 
+def splits(competition: Competition) -> tuple[str, ...]:
+    return ("train", "test", "holdout") if competition.holdout else ("train", "test")
+
+
+def fold_seed(fold: int | str) -> int:
+    return fold + 1 if isinstance(fold, int) else 0
+
+
+def report_missing(images: ImageSet, split: str) -> None:
+    if not images.present.all():
+        say(f"{np.sum(~images.present):,} of {len(images):,} {split} images are missing; going on without them.")
+
+
 class FoldData:
     """The cached images of every split. All are read first, so bad ones stop no run halfway."""
 
     def __init__(self, competition: Competition, settings: ModelSettings) -> None:
         self.competition = competition
         self.images: dict[str, ImageSet] = {}
-        for split in ("train", "test", "holdout") if competition.holdout else ("train", "test"):
+        for split in splits(competition):
             folders = getattr(settings, f"{split}_images") or getattr(competition.config, f"{split}_images")
             pattern = settings.image_pattern or competition.config.image_pattern
             paths = competition.image_paths(split, folders, pattern)
             name = "\n".join([*map(str, folders), pattern, *competition.ids(split)])
             size, label = settings.stored_size, f"{split} images"
             images = cached_images(paths, size, competition.cache_dir, settings.fit, label, name)
-            if not images.present.all():
-                say(
-                    f"{np.sum(~images.present):,} of {len(images):,} {split} images are missing; going on without them."
-                )
+            report_missing(images, split)
             self.images[split] = images
         kinds = {split: f"{s.shape[-1]} bands of {s.dtype}" for split, s in self.images.items()}
         if len(set(kinds.values())) > 1:

@@ -58,22 +58,25 @@ class MissingCodec(UnopenedImage):
     remedy = "Run `pip install imagecodecs`, then the command again."
 
 
-def read_image(path: str | Path, *, min_side: int | None = None, max_pixels: int = MAX_PIXELS) -> Pixels:
+def read_image(
+    path: str | Path, *, min_side: int | None = None, grey: bool = False, max_pixels: int = MAX_PIXELS
+) -> Pixels:
     """The image at ``path`` as a height x width x channels array. See ``decode_image``."""
     try:
         data = Path(path).read_bytes()
     except OSError as error:
         raise UnopenedImage(f"cannot be opened ({error.strerror})", str(path)) from error
-    return decode_image(data, min_side=min_side, max_pixels=max_pixels, source=str(path))
+    return decode_image(data, min_side=min_side, grey=grey, max_pixels=max_pixels, source=str(path))
 
 
 def decode_image(
-    data: bytes, *, min_side: int | None = None, max_pixels: int = MAX_PIXELS, source: str = "image"
+    data: bytes, *, min_side: int | None = None, grey: bool = False, max_pixels: int = MAX_PIXELS, source: str = "image"
 ) -> Pixels:
     """The image in ``data`` as a height x width x channels array.
 
     With ``min_side``, a JPEG is decoded at a half, a quarter or an eighth of its size where both
     sides stay at least that long, which is several times faster. Nothing else is resized.
+    With ``grey``, a picture has one channel, and a JPEG's colour is not decoded. Measurements keep their bands.
     """
     try:
         if not data:
@@ -84,7 +87,7 @@ def decode_image(
             bands = _decode_bands(data, max_pixels, source)
             if bands is not None:
                 return bands
-        return _decode_picture(data, min_side, max_pixels, source)
+        return _decode_picture(data, min_side, grey, max_pixels, source)
     except UnreadableImage:
         raise
     except Image.DecompressionBombError as error:
@@ -156,13 +159,12 @@ def _decode_bands(data: bytes, max_pixels: int, source: str) -> Pixels | None:
         return np.ascontiguousarray(np.moveaxis(pixels, page.axes.index("S"), -1))
 
 
-def _decode_picture(data: bytes, min_side: int | None, max_pixels: int, source: str) -> Pixels:
+def _decode_picture(data: bytes, min_side: int | None, grey: bool, max_pixels: int, source: str) -> Pixels:
     with _CHANGING_FILTERS, warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # max_pixels decides.
         image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
     _check_size(image.width, image.height, max_pixels, source)
-    if min_side is not None:
-        image.draft(None, (min_side, min_side))
+    image.draft("L" if grey else None, (min_side, min_side) if min_side else None)
     image.load()
     # Broken EXIF spoils no pixel. Pillow turns the image first, and fails when it writes the other tags back.
     with suppress(Exception):
@@ -175,4 +177,5 @@ def _decode_picture(data: bytes, min_side: int | None, max_pixels: int, source: 
         image = Image.alpha_composite(white, image.convert("RGBA"))
     # Planet's "CMYK" JPEGs hold red, green, blue and a constant 255. Pillow inverts all four on
     # reading and again here, so they come out exactly, as do real CMYK files.
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    mode = "L" if grey else "RGB"
+    return np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode)))

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,7 +16,7 @@ from teamstack.progress import say
 from teamstack.settings import parse_settings
 from teamstack_train import curves, serving
 from teamstack_train.examples import Examples
-from teamstack_train.folds import FoldData
+from teamstack_train.folds import FoldData, fold_seed
 from teamstack_train.recipe import Recipe
 from teamstack_train.settings import ModelSettings
 from teamstack_train.trainer import Trainer
@@ -29,7 +30,12 @@ _OUT_OF_MEMORY = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED", "can't a
 def run(recipe_of: Callable[[S], Recipe], kind: type[S] = ModelSettings) -> None:  # type: ignore[assignment]
     """Does what the command line asks, with ``recipe_of(settings)``."""
     with guarded():
-        do(Job.from_arguments(), recipe_of, kind)
+        job = Job.from_arguments()
+        if job.predict or job.export:
+            serving.serve(job, recipe_of, kind)
+        else:
+            settings = parse_settings(kind, job.settings, job.model_file)
+            train_folds(job, settings, partial(_train_fold, job, recipe_of(settings), settings))
 
 
 @contextmanager
@@ -49,23 +55,12 @@ def guarded() -> Iterator[None]:
             raise
 
 
-def do(job: Job, recipe_of: Callable[[S], Recipe], kind: type[S]) -> None:
-    if job.predict and job.output:
-        serving.predict_files(*serving.load_predictor(job, recipe_of, kind), job.predict, job.output)
-    elif job.export:
-        portable = {"device": "cpu", "precision": "float32"}
-        serving.export(*serving.load_predictor(job, recipe_of, kind, **portable), job.export)
-    else:
-        settings = parse_settings(kind, job.settings, job.model_file)
-        train_folds(job, recipe_of(settings), settings)
-
-
-def train_folds(job: Job, recipe: Recipe, settings: ModelSettings) -> None:
+def train_folds(job: Job, settings: ModelSettings, train_fold: Callable[[FoldData, int | str], None]) -> None:
     if not job.folds:
         return
     data = FoldData(job.competition, settings)
     for fold in job.folds:
-        _train_fold(job, recipe, settings, data, fold)
+        train_fold(data, fold)
     curves.draw(sorted(job.work_dir.glob("*/curves.csv")), job.work_dir / "curves.png")
     say(f"Networks and learning curves are in {shown(job.work_dir)}")
 
@@ -93,7 +88,7 @@ def _train_fold(job: Job, recipe: Recipe, settings: ModelSettings, data: FoldDat
         held_out,
         more=more,
         checkpoint=checkpoint,
-        seed=fold + 1 if isinstance(fold, int) else 0,
+        seed=fold_seed(fold),
         label=f"fold {fold}" if isinstance(fold, int) else fold,
     )
     trained = trainer.fit()

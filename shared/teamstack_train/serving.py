@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from teamstack import Job
 from teamstack.errors import DataError, shown
@@ -34,14 +34,21 @@ _IMAGES_AHEAD = 64
 _WHEN_SERVING = {"device": "auto", "compile": False, "pretrained": False, "weights": None}
 
 
+def serve(job: Job, recipe_of: Callable[[Any], Recipe], kind: type[ModelSettings]) -> None:
+    """Answers ``--predict`` or ``--export``."""
+    if job.predict and job.output:
+        predict_files(*load_predictor(job, recipe_of, kind), job.predict, job.output)
+    elif job.export:
+        export(*load_predictor(job, recipe_of, kind, device="cpu", precision="float32"), job.export)
+
+
 def save_network(folder: Path, trained: Trained, classes: Sequence[str]) -> None:
     predictor, bands = trained.predictor, trained.predictor.bands
     header = {
         "settings": predictor.settings.model_dump(mode="json"),
         "task": predictor.task,
         "classes": list(classes),
-        "channels": bands.channels,
-        "dtype": bands.stored_dtype,
+        **bands.header,
     }
     sections = {"network": trained.network.state_dict(), "bands": bands.state_dict()}
     storage.save(folder / _NETWORK_FILE, sections, header)
@@ -60,18 +67,31 @@ def load_predictor(
     precision = "float32" if header["settings"].get("precision") == "float32" else "auto"
     settings = parse_settings(kind, header["settings"] | _WHEN_SERVING | {"precision": precision} | overrides, file)
     recipe = recipe_of(settings)
-    bands = Bands(header["channels"], header["dtype"], settings.bands, settings.file_bands)
-    bands.load_state_dict(sections["bands"])
+    bands = saved_bands(sections, header, settings)
     network = recipe.network(Blueprint(settings, len(header["classes"]), bands.names))
-    try:
-        network.load_state_dict(sections["network"])
-    except RuntimeError as error:
-        raise DataError(f"{file} does not fit the network that train.py now builds. Train the model again.") from error
+    load_weights(network, sections["network"], file)
     runtime = choose_runtime(settings.device, settings.precision, settings.compile)
     runtime.place(network)
     bands.to(runtime.device)
     predictor = Predictor([network], bands, recipe, settings, header["task"], runtime)
     return predictor.optimised(), header["classes"]
+
+
+def saved_bands(sections: dict[str, storage.State], header: dict[str, Any], settings: ModelSettings) -> Bands:
+    bands = Bands(header["channels"], header["dtype"], settings.bands, settings.file_bands)
+    bands.load_state_dict(sections["bands"])
+    return bands
+
+
+def load_weights(network: nn.Module, state: storage.State, file: Path) -> None:
+    try:
+        network.load_state_dict(state)
+    except RuntimeError as error:
+        raise DataError(f"{file} does not fit the network that train.py now builds. Train the model again.") from error
+
+
+def write_answers(output: Path, names: list[str], classes: list[str], probabilities: Tensor) -> None:
+    write_csv(output, {"id": names, **dict(zip(classes, finite(probabilities).T, strict=True))})
 
 
 def read_listing(listing: Path) -> list[str]:
@@ -95,8 +115,7 @@ def predict_files(predictor: Predictor, classes: list[str], listing: Path, outpu
         while batch := list(islice(squares, predictor.batch)):
             yield send(np.stack(batch), predictor.runtime.device)
 
-    probabilities = finite(predictor.run(batches()))
-    write_csv(output, {"id": names, **dict(zip(classes, probabilities.T, strict=True))})
+    write_answers(output, names, classes, predictor.run(batches()))
 
 
 def export(predictor: Predictor, classes: list[str], path: Path) -> None:

@@ -25,6 +25,7 @@ def quick_member(workspace, tmp_path):
         "new/deep/dog.JPG": "",
         "new/cat.png": "",
         "new/notes.txt": "",
+        "new/.ipynb_checkpoints/cat-checkpoint.png": "",
         "lost.png": "",
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -46,6 +46,12 @@ def test_the_content_decides_and_not_the_name(tmp_path, kind, wrap):
     assert_shows(read_image(tmp_path / "a.jpg"), PICTURE)
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF"])
+def test_a_picture_can_be_read_in_grey(kind):
+    luma = PICTURE @ [[0.299], [0.587], [0.114]]
+    assert_shows(decode_image(encoded(PICTURE, kind), grey=True), luma)
+
+
 def test_cmyk_is_read_with_and_without_adobes_marker():
     data = encoded(Image.fromarray(PICTURE).convert("CMYK"), "JPEG", quality=95)
     assert_shows(decode_image(data), PICTURE)

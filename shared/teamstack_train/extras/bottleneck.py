@@ -17,7 +17,6 @@ from teamstack.files import fingerprint
 from teamstack.parts import part_folder
 from teamstack.progress import say, track
 from teamstack.settings import OneOrMore, parse_settings
-from teamstack.tables import write_csv
 from teamstack_train import storage
 from teamstack_train.bands import Bands
 from teamstack_train.cache import ImageSet, cached_images
@@ -28,9 +27,9 @@ from teamstack_train.extras.feature_cache import ImageFiles, cached_features, in
 from teamstack_train.extras.frozen import Frozen, Network
 from teamstack_train.extras.mlp import Head, fit_head, head_probabilities, predict_rows
 from teamstack_train.extras.pca import Projection
-from teamstack_train.folds import FoldData
+from teamstack_train.folds import FoldData, fold_seed, report_missing, splits
 from teamstack_train.member import guarded
-from teamstack_train.serving import read_listing
+from teamstack_train.serving import load_weights, read_listing, saved_bands, write_answers
 from teamstack_train.settings import ModelSettings
 from teamstack_train.views import View
 
@@ -99,7 +98,7 @@ def train_heads(
     """Trains and hands in each fold. ``front`` is saved with its MLP: all that leads from an image to its input."""
     competition = job.competition
     for fold in job.folds:
-        seed = settings.seed, fold + 1 if isinstance(fold, int) else 0
+        seed = settings.seed, fold_seed(fold)
         network = fit_head(head, data.examples(fold)[0], settings.head_batch, runtime, seed, settings.epochs)
         file = part_folder(job.work_dir, fold) / _HEAD_FILE
         storage.save(file, {"head": network.state_dict(), **front[0]}, {"classes": competition.classes, **front[1]})
@@ -120,9 +119,7 @@ def train_heads(
 def _train(job: Job, recipe: Bottleneck, settings: BottleneckSettings) -> None:
     competition, networks = job.competition, settings.chosen_networks()
     runtime = choose_runtime(settings.device, settings.precision, settings.compile)
-    folders = {split: getattr(settings, f"{split}_images") for split in ("train", "test", "holdout")}
-    if not competition.holdout:
-        del folders["holdout"]
+    folders = {split: getattr(settings, f"{split}_images") for split in splits(competition)}
     paths = {split: competition.image_paths(split, places, settings.image_pattern) for split, places in folders.items()}
     files = {
         split: ImageFiles(paths[split], f"{split} images", repr((places, settings.image_pattern)))
@@ -144,10 +141,9 @@ def _train(job: Job, recipe: Bottleneck, settings: BottleneckSettings) -> None:
     for split, found in sets.items():
         if not found.present.any():
             raise DataError(f"None of the {split} images could be read. Check {split}_images in competition.yaml.")
-        if not found.present.all():
-            say(f"{np.sum(~found.present):,} of {len(found):,} {split} images are missing; going on without them.")
+        report_missing(found, split)
     sections = {"bands": bands.state_dict(), **reduced.to_sections(projections)}
-    header = {"channels": bands.channels, "dtype": bands.stored_dtype, "networks": keys}
+    header = {**bands.header, "networks": keys}
     train_heads(job, FeatureData(competition, sets), recipe.head, settings, runtime, (sections, header))
 
 
@@ -167,9 +163,7 @@ def _predict(job: Job, recipe: Bottleneck, settings: BottleneckSettings, names: 
         raise DataError(f"{shown(job.work_dir)} holds no MLP. Run `teamstack train {job.writer.name} --force`.")
     runtime = choose_runtime(settings.device, settings.precision)
     sections, header = storage.load(files[0])
-    bands = Bands(header["channels"], header["dtype"], settings.bands, settings.file_bands)
-    bands.load_state_dict(sections["bands"])
-    bands.to(runtime.device)
+    bands = saved_bands(sections, header, settings).to(runtime.device)
     runs = in_runs([Path(name) for name in names])
     features = []
     for network, key in zip(settings.chosen_networks(), header["networks"], strict=True):
@@ -182,12 +176,8 @@ def _predict(job: Job, recipe: Bottleneck, settings: BottleneckSettings, names: 
         sections, header = storage.load(file)
         projections: list[Projection] = [each.to(runtime.device) for each in reduced.from_sections(sections)]
         network = recipe.head.network(sum(each.matrix.shape[1] for each in projections), len(header["classes"]))
-        try:
-            network.load_state_dict(sections["head"])
-        except RuntimeError as error:
-            raise DataError(f"{file} does not fit the MLP that train.py now builds. Train the model again.") from error
+        load_weights(network, sections["head"], file)
         answer = head_probabilities(network.to(runtime.device).eval(), job.competition.task.name, settings.tta, runtime)
         return collect(answer(reduced.reduce(projections, run, runtime)) for run in zip(*features, strict=True))
 
-    probabilities = torch.stack([by_fold(file) for file in files]).mean(0).cpu().numpy()
-    write_csv(output, {"id": names, **dict(zip(header["classes"], probabilities.T, strict=True))})
+    write_answers(output, names, header["classes"], torch.stack([by_fold(file) for file in files]).mean(0))

@@ -6,6 +6,7 @@ The held-out fold and the holdout choose nothing, so they can score the result.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,9 +22,9 @@ from teamstack_train import curves, serving
 from teamstack_train.examples import Examples
 from teamstack_train.extras.clusters import confused_clusters, soft_confusion
 from teamstack_train.extras.specialised import Specialised, narrowed
-from teamstack_train.folds import FoldData
+from teamstack_train.folds import FoldData, fold_seed
 from teamstack_train.inference import Predictor
-from teamstack_train.member import checkpoint_file, do, guarded
+from teamstack_train.member import checkpoint_file, guarded, train_folds
 from teamstack_train.network import Blueprint
 from teamstack_train.recipe import Recipe
 from teamstack_train.settings import ModelSettings
@@ -68,20 +69,19 @@ def run_specialists(recipe_of: Callable[[S], Specialists], kind: type[S] = Speci
         job = Job.from_arguments()
         if job.competition.task.name != "multiclass":
             raise UsageError("Specialists share out one image's probability, so they are for multiclass tasks.")
+        classes = job.competition.classes
         if job.predict or job.export:
-            do(job, lambda settings: _for_serving(recipe_of(settings).general, settings, job.competition.classes), kind)
-        elif job.folds:
+            serving.serve(job, lambda settings: _for_serving(recipe_of(settings).general, settings, classes), kind)
+        else:
             settings = parse_settings(kind, job.settings, job.model_file)
-            _numbers(settings.clusters or [], job.competition.classes)
-            data = FoldData(job.competition, settings)
-            for fold in job.folds:
-                _train_fold(job, recipe_of(settings), settings, data, fold)
+            _numbers(settings.clusters or [], classes)
+            train_folds(job, settings, partial(_train_fold, job, recipe_of(settings), settings))
 
 
 def _train_fold(job: Job, recipes: Specialists, settings: SpecialistSettings, data: FoldData, fold: int | str) -> None:
     classes, folder = job.competition.classes, part_folder(job.work_dir, fold)
     examples, held_out = data.examples(fold)
-    examples, seed = examples.with_images(), fold + 1 if isinstance(fold, int) else 0
+    examples, seed = examples.with_images(), fold_seed(fold)
     # Kept until the fold is handed in, so that a resumed run passes quickly over the networks that were done.
     checkpoints: list[Path] = []
 
