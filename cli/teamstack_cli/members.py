@@ -31,7 +31,8 @@ class MemberConfig(Settings):
     @field_validator("command", mode="before")
     @classmethod
     def _words(cls, command: object) -> object:
-        return shlex.split(command) if isinstance(command, str) else command
+        # A command pasted from a web page often has no-break spaces, which look like any other.
+        return shlex.split(command.replace("\N{NO-BREAK SPACE}", " ")) if isinstance(command, str) else command
 
 
 @dataclass(frozen=True)

@@ -108,6 +108,16 @@ def test_the_hook_stops_a_bad_file_and_a_half_staged_model(workspace, hand_in, c
         git(root, "commit", "--all", "--message", "bad")
 
 
+def test_the_hook_stays_out_of_a_folder_of_hooks_that_other_repositories_share(workspace, cli, tmp_path):
+    root = tmp_path / "contest"
+    workspace(folder=root)
+    git(root, "init")
+    git(root, "config", "core.hooksPath", tmp_path / "hooks")
+    assert (cli("hook", cwd=root).status, (tmp_path / "hooks").exists()) == (2, False)
+    git(root, "config", "core.hooksPath", ".git/hooks")
+    assert (cli("hook", cwd=root).status, (root / ".git/hooks/pre-commit").exists()) == (0, True)
+
+
 def test_the_demo_s_stack_beats_its_best_model(cli, tmp_path):
     result = cli("demo")
     assert result.status == 0, result.text

@@ -43,7 +43,7 @@ def member(tmp_path):
         (folder / "models").mkdir(parents=True)
         (folder / "models/net.yaml").write_text("epochs: 1\n")
         (folder / "train.py").write_text(script)
-        (folder / "member.yaml").write_text(config)
+        (folder / "member.yaml").write_text(config, encoding="utf-8")
         return folder
 
     return add
@@ -98,8 +98,10 @@ def test_a_changed_recipe_trains_anew_but_only_when_named(workspace, member, cli
 def test_with_a_holdout_and_no_fold_file_a_model_trains_once(workspace, member, cli, started, tmp_path):
     workspace(holdout_rows=20)
     (tmp_path / "folds/folds.csv").unlink()
-    member("a", config="after: [z]"), member("z")
-    assert cli("train", "--all").status == cli("validate").status == 0
+    member("a", config="after: [z, zz]"), member("z")
+    result = cli("train", "--all")
+    assert result.status == cli("validate").status == 0
+    assert "'zz', which is no member. Did you mean 'z'?" in result.err
     assert [line[:2] for line in started()] == [["z", "holdout"], ["a", "holdout"]]
 
 
@@ -115,7 +117,7 @@ def test_jobs_spread_over_the_gpus(workspace, member, cli, started, monkeypatch)
 
 def test_a_member_in_another_language(workspace, member, cli, tmp_path):
     competition = workspace()
-    folder = member("shell", script="", config="command: sh run.sh")
+    folder = member("shell", script="", config="command: sh\N{NO-BREAK SPACE}run.sh")
     (folder / "run.sh").write_text(
         'echo "$@" >> arguments; out=members/shell/predictions/net; mkdir -p $out\n'
         """fill='NR==1 {print $0",c0,c1,c2,c3"; next} {print $0","rand()","rand()","rand()","rand()}'\n"""
@@ -191,24 +193,33 @@ def test_a_cluster_that_loses_a_worker_runs_its_job_again_and_no_other(workspace
     assert not model.oof.missing.any()
 
 
-def test_a_cluster_s_job_is_heard_has_its_cores_and_ends_with_the_command(workspace, member, cluster):
+def test_a_cluster_s_job_is_heard_has_its_cores_and_ends_when_nobody_wants_it(workspace, member, cluster):
+    def next_helper(runner):
+        pid, *settings = next(line for line in runner.stderr if line.startswith("[a/net] report")).split()[2:]
+        assert settings == [str(usable_cores()), "no", "no"]
+        return psutil.Process(int(pid))
+
     workspace()
     script = 'sleep 600 & echo "report $! $OMP_NUM_THREADS ${MKL_NUM_THREADS-no} ${MALLOC_TRIM_THRESHOLD_-no}"; wait'
     (member("a", script="", config="command: sh run.sh") / "run.sh").write_text(script)
-    cluster.worker()
-    for ending in ("interrupted", "the scheduler dies"):
-        runner = cluster.train("a")
-        pid, *settings = next(line for line in runner.stderr if line.startswith("[a/net] report")).split()[2:]
-        assert settings == [str(usable_cores()), "no", "no"]
-        helper = psutil.Process(int(pid))
-        if ending == "interrupted":
-            runner.send_signal(signal.SIGINT)
-        else:
-            cluster.scheduler.kill()
-        last_words = runner.stderr.read()
-        assert runner.wait() != 0 and "Traceback" not in last_words
-        wait_for(partial(has_ended, helper))
-    assert "the connection to the scheduler was lost" in last_words
+    worker, runner = cluster.worker(), cluster.train("a")
+    helper = next_helper(runner)
+    worker.terminate()
+    wait_for(partial(has_ended, helper))
+
+    cluster.worker("--no-nanny")
+    helper = next_helper(runner)
+    runner.send_signal(signal.SIGINT)
+    wait_for(partial(has_ended, helper))
+    assert "Traceback" not in runner.stderr.read()
+
+    runner = cluster.train("a")
+    helper = next_helper(runner)
+    cluster.scheduler.kill()
+    wait_for(partial(has_ended, helper))
+    assert (
+        runner.stderr.read() == "error: the connection to the scheduler was lost. The same command resumes the work.\n"
+    )
 
 
 def has_ended(process):

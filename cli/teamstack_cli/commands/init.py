@@ -26,7 +26,7 @@ def command(
     from teamstack.config import read_config
     from teamstack.errors import UsageError, shown, suggestion
     from teamstack.folders import CONFIG_FILE
-    from teamstack.progress import say
+    from teamstack.progress import doing, say
     from teamstack_cli.setup.describe import Hints, describe
     from teamstack_cli.setup.presets import PRESETS
     from teamstack_cli.setup.workspace import furnish, write_config
@@ -49,7 +49,8 @@ def command(
     }
     hints = Hints(data, labels, sample, {key: value for key, value in given.items() if value is not None})
     root.mkdir(parents=True, exist_ok=True)
-    keys = describe(root, PRESETS[preset] if preset else {}, hints)
+    with doing("Looking through the files"):
+        keys = describe(root, PRESETS[preset] if preset else {}, hints)
 
     guessed = "A guess from the sample's form: set the contest's own metric here."
     print(write_config(root, keys, {} if metric or preset else {"metric": guessed}), end="")

@@ -28,7 +28,7 @@ def command(
     from dataclasses import asdict
 
     from teamstack.competition import load
-    from teamstack.errors import DataError, UsageError
+    from teamstack.errors import DataError, UsageError, shown
     from teamstack.progress import say, track
     from teamstack_cli.members import ModelRef, find_models, suitable_models
     from teamstack_cli.runner.plan import Request, plan_model
@@ -56,7 +56,8 @@ def command(
         try:
             return plan_model(competition, model, request).state
         except DataError as error:
-            return f"not ready: {error.problems[0].message if error.problems else error}"
+            first = next(iter(error.problems), None)
+            return f"not ready: {shown(first.file)}: {first.message}" if first else f"not ready: {error}"
 
     if not names and not everyone:
         print_table([{"model": model.name, "state": state(model)} for model in track(models, "Planning")], as_json)

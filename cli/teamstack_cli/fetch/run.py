@@ -10,7 +10,7 @@ from teamstack.competition import Competition
 from teamstack.errors import DataError, Problem, UsageError, count, shown, some
 from teamstack.files import locked, write_text
 from teamstack.folders import CONFIG_FILE
-from teamstack.progress import say, track
+from teamstack.progress import doing, say, track
 from teamstack.tables import write_csv
 from teamstack_cli.fetch.cells import as_text
 from teamstack_cli.fetch.failures import Reason
@@ -36,8 +36,8 @@ def fetch(competition: Competition, splits: list[str], options: Options) -> list
     with locked(competition.state_dir / "fetch"), ExitStack() as ledgers:
         stores = []
         for split in begun:
-            say(f"{split}: reading {getattr(competition.config, f'{split}_urls')}")
-            stores.append(Store(competition, split, read_list(competition, split), options))
+            with doing(f"Reading the {split} list"):
+                stores.append(Store(competition, split, read_list(competition, split), options))
             ledgers.enter_context(closing(stores[-1].ledger))
         _check_apart(competition, stores)
         write_text(competition.root / SET_ASIDE / ".gitignore", "*\n")
@@ -96,8 +96,8 @@ def _check_apart(competition: Competition, stores: list[Store]) -> None:
 
 
 def _inspect(store: Store) -> None:
-    unknown = store.survey()
-    say(f"{store.split}: {count(len(store.urls), 'id')} listed, {len(store.files):,} in {shown(store.folder)} so far")
+    with doing(f"Looking for the {store.split} images on disk"):
+        unknown = store.survey()
     pool = ThreadPoolExecutor(DECODERS)
     try:
         for _ in track(pool.map(store.inspect, unknown), f"Checking the {store.split} images on disk", len(unknown)):

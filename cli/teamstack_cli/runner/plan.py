@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from teamstack.competition import HOLDOUT, Competition, Fold
-from teamstack.errors import DataError, UsageError
+from teamstack.errors import DataError, UsageError, suggestion
 from teamstack.folders import visible
 from teamstack.folds import FOLDS_FILE
 from teamstack.job import Job, parse_folds
 from teamstack.models import read_meta
+from teamstack.progress import say
 from teamstack_cli.members import ModelRef
 
 
@@ -109,7 +110,13 @@ def _default_folds(competition: Competition, model: ModelRef) -> str | None:
 
 def in_waves(models: Sequence[ModelRef]) -> list[list[ModelRef]]:
     """The models in groups, each to start when the one before has ended, as the members' `after` asks."""
-    order = TopologicalSorter({model.member.name: model.member.config.after for model in models})
+    members = {model.member.name: model.member for model in models}
+    for member in members.values():
+        for name in member.config.after:
+            if not (member.folder.parent / name).is_dir():
+                hint = suggestion(name, (folder.name for folder in visible(member.folder.parent)))
+                say(f"warning: {member.name} is to train after {name!r}, which is no member. {hint}".strip())
+    order = TopologicalSorter({name: member.config.after for name, member in members.items()})
     try:
         order.prepare()
     except CycleError as error:

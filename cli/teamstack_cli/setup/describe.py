@@ -34,7 +34,6 @@ def describe(root: Path, preset: dict[str, Any], hints: Hints) -> dict[str, Any]
     folder = hints.data or (root / "data" if (root / "data").is_dir() else root)
     if hints.data and not folder.is_dir():
         raise UsageError(f"there is no folder {shown(folder)}.")
-    say(f"Looking through {shown(folder)}")
     found = survey(folder.absolute())
 
     def named_by_preset(key: str) -> Path | None:

@@ -26,7 +26,7 @@ def lfs_is_installed(root: Path) -> bool:
 def _listed(root: Path, *arguments: str) -> list[Path]:
     names = _git(root, *arguments, "-z", "--", ".")
     if names is None:
-        raise UsageError(f"{shown(root)} is not in a git repository. Run `git init` first.")
+        raise UsageError("the workspace is not in a git repository. Run `git init` first.")
     return [root / name for name in names.split("\0") if name]
 
 
@@ -43,6 +43,13 @@ def install_hook(root: Path) -> Path:
     hook = root / str(_git(root, "rev-parse", "--git-path", "hooks/pre-commit"))
     place = _git(root, "rev-parse", "--show-prefix") or "."
     line = f"cd {shlex.quote(place)} && {shlex.quote(sys.executable)} -m teamstack_cli validate --staged"
+    own = [root / str(_git(root, "rev-parse", flag)) for flag in ("--show-toplevel", "--git-common-dir")]
+    is_outside = not any(hook.parent.resolve().is_relative_to(folder.resolve()) for folder in own)
+    if is_outside and _git(root, "config", "core.hooksPath"):
+        raise UsageError(
+            f"`core.hooksPath` names {hook.parent}, where the hook would run for other repositories too. "
+            "Give this one its own: `git config core.hooksPath .git/hooks`."
+        )
     if hook.exists() and _HOOK_MARK not in hook.read_text(encoding="utf-8", errors="replace"):
         raise UsageError(f"{shown(hook)} already exists. Add this line to it: ({line}) || exit 1")
     # Git names the index by a relative path, which would not survive the change of folder.
