@@ -14,6 +14,8 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from threadpoolctl import threadpool_limits
+
 from teamstack.audit.class_mix import ClassMixes
 from teamstack.audit.columns import check_labelled_columns, check_test_columns
 from teamstack.audit.constants import check_constants
@@ -45,8 +47,9 @@ def audit(competition: Competition, models: list[Model]) -> list[Problem]:
     accepted = {model.name for model in models if competition.choices.accepts(model.name)}
     # Of two copies the later is named, so an accepted model goes last.
     team = [SampledModel(model, samples) for model in sorted(models, key=lambda m: m.name in accepted)]
-    for check in track(_checks(competition, team, list(samples)), "Auditing, step"):
-        check()
+    with threadpool_limits(1):  # The products are small: waking more threads for them can take longer than all else.
+        for check in track(_checks(competition, team, list(samples)), "Auditing, step"):
+            check()
     return [
         _problem(file, finding)
         for model in team

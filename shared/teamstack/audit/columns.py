@@ -5,7 +5,7 @@ import numpy as np
 from teamstack.audit.findings import Finding, listed
 from teamstack.audit.sampled import SampledFile, SampledModel
 from teamstack.audit.statistics import Array, soft_logit
-from teamstack.audit.swaps import Consensus, Labels, Swap, both_sides
+from teamstack.audit.swaps import ConsensusReference, LabelReference, Swap, both_sides
 from teamstack.audit.witnesses import Witnesses
 
 _REMEDY = "Write each column under its own class's name; the model's class order differs."
@@ -15,7 +15,7 @@ def check_labelled_columns(team: list[SampledModel], kind: str) -> None:
     files = [file for model in team if (file := model.sound(kind))]
     if not files:
         return
-    labels = Labels(files[0].sample)
+    labels = LabelReference(files[0].sample)
     for file in files:
         if swaps := labels.swaps(file):
             file.set_aside(Finding(_describe(file, swaps, "the labels"), _REMEDY, proven=True))
@@ -30,7 +30,7 @@ def check_test_columns(team: list[SampledModel]) -> None:
         others = trusted.others(file)
         if not others:
             file.set_aside(_exchanged_means(model, file))
-        elif swaps := Consensus(trusted.consensus(file), file.sample).swaps(file):
+        elif swaps := ConsensusReference(trusted.consensus(file), file.sample).swaps(file):
             # The others may be the ones at fault: the model's own labelled file breaks the tie.
             support = _own_support(model, file, swaps)
             if support > -0.5:

@@ -1,6 +1,6 @@
 """Models and their prediction files as the checks see them: the sampled rows, and what has been found so far.
 
-No more than a megabyte is kept for a file, whatever its rows and classes.
+At most about a megabyte is kept for a file, whatever its rows and classes.
 """
 
 from __future__ import annotations

@@ -110,7 +110,7 @@ class _Reference(ABC):
         return float(terms.sum()) / self._sample.standard_error(terms, self._rows, variance)
 
 
-class Labels(_Reference):
+class LabelReference(_Reference):
     """The labels, on the sample topped up with rare classes."""
 
     def __init__(self, sample: Sample) -> None:
@@ -146,7 +146,7 @@ class Labels(_Reference):
         return np.asarray(truth[rows].T.astype(np.float32) @ roots[rows].take(among, axis=1))
 
 
-class Consensus(_Reference):
+class ConsensusReference(_Reference):
     """The mean of other models."""
 
     def __init__(self, values: Array, sample: Sample) -> None:

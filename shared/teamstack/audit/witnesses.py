@@ -47,7 +47,7 @@ class Majority:
     """
 
     def __init__(self, team: list[SampledModel], kind: str) -> None:
-        self.judged = {file: d for d in team if (file := d.sound(kind))}
+        self.judged = {file: model for model in team if (file := model.sound(kind))}
         self._is_labelled = kind != "test"
         self._trusted = Witnesses(team, kind)
         members = list(self._trusted.members)
