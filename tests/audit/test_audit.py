@@ -173,6 +173,11 @@ def test_confident_noise_and_strong_models_on_harder_images_do_not_fail(seed):
     assert failures(audit(*simulate(random_scene(seed)))) == []
 
 
+def test_a_poor_fold_of_a_few_groups_is_only_warned_about():
+    (problem,) = audit(*simulate(random_scene(31017)))
+    assert problem.warning and "in fold 2" in problem.message
+
+
 def test_a_model_that_lacks_every_image_of_one_class_does_not_fail():
     competition, models = simulate(Scene("multiclass", 2, holdout_rows=1000, shared_noise=0, imbalance=0))
     lacking = {"holdout": competition.holdout.targets[:, 0] == 1, "test": models[1].test.values[:, 0] > 0.2}

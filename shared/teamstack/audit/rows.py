@@ -18,6 +18,7 @@ from teamstack.audit.witnesses import Majority
 REMEDY = "Take each row's id from the same loader, in the same order, as its values."
 OUT_OF_STEP = "rows are out of step with their ids"
 MAYBE = "rows may be out of step with their ids"
+_FEWEST_GROUPS = 10
 
 
 def check_rows(team: list[SampledModel], kind: str) -> None:
@@ -116,7 +117,9 @@ def _part(file: SampledFile, majority: Majority, reference: Array, mixups: Mixup
         if energy[0] < 0.3 * energy[1]:
             message = f"the values are nearly constant in {name}, and say nothing there"
             return Finding(message, "Predict those rows again, or mark them `missing`.", False)
-        proven = len(unaffected) >= QUORUM and there < 0.2 * elsewhere
+        # A model can be unlucky with a handful of groups.
+        is_large = bool(where.sum() >= _FEWEST_GROUPS * file.sample.clumping**2)
+        proven = len(unaffected) >= QUORUM and there < 0.2 * elsewhere and is_large
         message = (
             f"{OUT_OF_STEP if proven else MAYBE} in {name}: the correlation with "
             f"{majority.name(file)} is {there:.2f} there and {elsewhere:.2f} elsewhere"
