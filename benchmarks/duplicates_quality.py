@@ -48,7 +48,7 @@ CHANGES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int]] = {
 
 def describe(jpeg: bytes) -> tuple[np.ndarray, np.ndarray]:
     """Our signature, and the baseline's hashes."""
-    pixels = decode_image(jpeg, min_side=ENOUGH_PIXELS)
+    pixels = decode_image(jpeg, min_side=ENOUGH_PIXELS, grey=True)
     return signatures_of([pixels])[0], hashes(opened(BytesIO(jpeg)))
 
 

@@ -56,7 +56,7 @@ def _read_batch(paths: list[str]) -> tuple[np.ndarray, list[str]]:
     def images() -> Iterator[np.ndarray]:
         for place, path in enumerate(paths):
             try:
-                yield read_image(path, min_side=ENOUGH_PIXELS)
+                yield read_image(path, min_side=ENOUGH_PIXELS, grey=True)
             except UnreadableImage as error:
                 reasons[place] = error.reason
                 yield np.zeros((1, 1, 1), np.uint8)
