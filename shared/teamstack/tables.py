@@ -114,14 +114,18 @@ class Table:
 
     def _arrow_numbers(self, name: str, kind: pa.DataType) -> Column:
         column = self.columns[name]
+        if column.type == kind:
+            return column
         try:
-            return column if column.type == kind else column.cast(kind, safe=False)
+            return column.cast(kind, safe=False)
         except pa.ArrowException:
             cells = self.arrow_text(name)
         try:
             return pc.replace_substring(cells, ",", ".").cast(kind)
         except pa.ArrowException:
-            return from_numpy(np.array([_number(cell or "") for cell in cells.to_pylist()])).cast(kind, safe=False)
+            distinct = cells.dictionary_encode(null_encoding="encode")
+        numbers = np.array([_number(cell or "") for cell in distinct.dictionary.to_pylist()])
+        return from_numpy(numbers).cast(kind, safe=False).take(distinct.indices)
 
     def _as_written(self, name: str) -> Column:
         parsed = self.columns[name].type == pa.float32() and self.parsed_early
