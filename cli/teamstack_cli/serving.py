@@ -12,10 +12,9 @@ import numpy as np
 from teamstack.competition import Competition
 from teamstack.errors import DataError, UsageError, some
 from teamstack.image_paths import IMAGE_ENDINGS
+from teamstack.progress import say
 from teamstack.tables import read_table
 from teamstack_cli.members import ModelRef
-
-_IMAGE_ENDINGS = {*IMAGE_ENDINGS, ".avif", ".jp2", ".ppm"}
 
 
 def image_files(given: Sequence[Path]) -> list[Path]:
@@ -38,11 +37,12 @@ def _images_below(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         files = (Path(parent, name) for name in names if not name.startswith("."))
-        yield from (file for file in files if file.suffix.lower() in _IMAGE_ENDINGS and file.is_file())
+        yield from (file for file in files if file.suffix.lower() in IMAGE_ENDINGS and file.is_file())
 
 
 def ask(competition: Competition, model: ModelRef, *arguments: str | Path) -> None:
     """Runs the member's script, whose last argument is the file that it must write."""
+    say(f"Starting {model.name}")  # Its imports alone take seconds.
     done = subprocess.run(model.command(*arguments), cwd=competition.root, stdout=subprocess.PIPE, text=True)
     print(done.stdout, end="", file=sys.stderr)
     if done.returncode or not Path(arguments[-1]).exists():

@@ -70,8 +70,8 @@ def _from_timm(name: str, pretrained: bool, file: Path | None, size: int | None)
         config = timm.models.resolve_pretrained_cfg(name).to_dict()
     if size and config.get("fixed_input_size"):
         options["img_size"] = size
-    if file:
-        options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": False}
+    if file:  # A hub or folder in the name would be preferred to the file, were `source` left set.
+        options["pretrained_cfg_overlay"] = {"file": str(file), "source": None, "custom_load": False}
     with _loading(name, file):
         module = timm.create_model(name, pretrained=pretrained or bool(file), **options)
         # timm leaves whatever the file lacks at random, with a line in its log at most.

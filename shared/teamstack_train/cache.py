@@ -175,7 +175,7 @@ def _update(
             with atomic_path(index_file) as temporary, temporary.open("wb") as target:
                 np.save(target, index)
 
-        decoded = zip(stale, read_ahead(decode, stale, _IMAGES_AHEAD), strict=True)
+        decoded = zip(stale, read_ahead(decode, stale.tolist(), _IMAGES_AHEAD), strict=True)
         saved = time.monotonic()
         for row, pixels in track(decoded, f"Reading {label}", total=len(stale)):
             if pixels is not None:

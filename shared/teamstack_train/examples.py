@@ -35,6 +35,11 @@ class Examples:
         targets = np.concatenate([self.targets, other.targets])
         return Examples(self.images + other.images, rows, targets, self.task)
 
+    def starting_logits(self) -> NDArray[np.float32] | None:
+        """The tags' log odds, which a last layer would otherwise take epochs to learn. None for classes."""
+        positives = self.targets.sum(axis=0) + 0.5
+        return np.log(positives / (len(self) + 1 - positives), dtype=np.float32) if self.task == "multilabel" else None
+
     def subset(self, which: NDArray[Any]) -> "Examples":
         """By a mask or by positions."""
         groups = None if self.groups is None else self.groups[which]

@@ -39,10 +39,8 @@ class Learner:
         self.bands = Bands(images.shape[-1], images.dtype.name, settings.bands, settings.file_bands)
         self.bands.calibrate(images.take(examples.spread(_CALIBRATION_IMAGES).rows))
         self.bands.to(runtime.device)
-        positives = examples.targets.sum(axis=0) + 0.5
-        log_odds = np.log(positives / (len(examples) + 1 - positives), dtype=np.float32)
-        bias = log_odds if examples.task == "multilabel" else None
-        self.network = recipe.network(Blueprint(settings, len(positives), self.bands.names, bias))
+        plan = Blueprint(settings, examples.targets.shape[1], self.bands.names, examples.starting_logits())
+        self.network = recipe.network(plan)
         runtime.place(self.network)
         self.average = MovingAverage(self.network, recipe.ema * total_steps) if recipe.ema else None
         self.loss = recipe.loss(examples)

@@ -23,7 +23,7 @@ class Blueprint:
     n_classes: int
     bands: tuple[str, ...] = RGB
     bias: NDArray[np.float32] | None = None
-    """Logits to start from: the tags' log odds, which would otherwise take epochs to learn."""
+    """Logits to start from."""
 
 
 NetworkBuilder = Callable[[Blueprint], nn.Module]
@@ -88,12 +88,22 @@ def classifier(dropout: float = 0.0, head: HeadBuilder | None = None) -> Network
         body = Extractor(backbone, settings.size, plan.bands)
         if head:
             return Classifier(body, head(body.width, plan.n_classes))
-        linear = nn.Linear(body.width, plan.n_classes)
-        if plan.bias is not None:
-            linear.bias.data = torch.tensor(plan.bias)
-        return Classifier(body, nn.Sequential(nn.Dropout(dropout), linear))
+        linear = nn.Sequential(nn.Dropout(dropout), nn.Linear(body.width, plan.n_classes))
+        return Classifier(body, starting_at(plan.bias, linear))
 
     return build
+
+
+def last_linear(network: nn.Module) -> nn.Linear | None:
+    return next((layer for layer in reversed(list(network.modules())) if isinstance(layer, nn.Linear)), None)
+
+
+def starting_at(logits: NDArray[np.float32] | None, head: nn.Module) -> nn.Module:
+    """Makes these the bias of the last linear layer, if it has one for each."""
+    last = last_linear(head)
+    if logits is not None and last is not None and last.bias is not None and len(last.bias) == len(logits):
+        last.bias.data = torch.tensor(logits)
+    return head
 
 
 def _first_layers(backbone: Backbone) -> list[nn.Conv2d]:

@@ -107,6 +107,9 @@ class Trainer:
         if lap.opens_stage:
             if lap.stage.from_best and self.restart.states:
                 self.learner.network.load_state_dict(self.restart.states[0])
+            # Or a lucky loss of the head alone could later undo all the fine-tuning.
+            if (place := self.laps.index(lap)) and not self._train_the_same_layers(self.laps[place - 1], lap):
+                self.restart = Best(self.restart.keep)
             self.learner.begin(lap.stage)
         release(self.learner.network, lap.stage.train)
         earlier = [
@@ -136,16 +139,16 @@ class Trainer:
         measured |= {name: self._loss_on(examples) for name, examples in self.watched.items()}
         if "choice_loss" in measured:
             self.restart.offer(measured["choice_loss"], self.learner.result)
-            if self.recipe.snapshots and self._trains_the_last_stages_layers(lap):
+            # In a short run, a lap of the head alone would be among the best few.
+            if self.recipe.snapshots and self._train_the_same_layers(lap, self.laps[-1]):
                 self.best.offer(measured["choice_loss"], self.learner.result)
         row = {"epoch": epoch, "stage": lap.stage.name, "rate": float(np.mean(self.rates)), **measured}
         self.curves.append({**row, "seconds": round(time.monotonic() - started, 2)})
         say(f"{title}: " + ", ".join(f"{k.replace('_', ' ')} {v:.4f}" for k, v in measured.items()))
 
-    def _trains_the_last_stages_layers(self, lap: Lap) -> bool:
-        """Only such laps give snapshots: in a short run a head-only one would be among the best few."""
-        last, this = ({*release(self.learner.network, one.stage.train)} for one in (self.laps[-1], lap))
-        return this == last
+    def _train_the_same_layers(self, lap: Lap, other: Lap) -> bool:
+        these, those = ({*release(self.learner.network, one.stage.train)} for one in (lap, other))
+        return these == those
 
     @torch.no_grad()
     def _loss_on(self, examples: Examples) -> float:

@@ -70,6 +70,13 @@ def test_reduction_is_fitted_on_the_training_images_alone_and_kept_until_its_key
     assert np.array_equal(again["train"].take(rows), sets["train"].take(rows))
 
 
+def test_an_mlp_for_tags_starts_at_their_frequencies():
+    targets = np.arange(200)[:, None] < [2, 50, 190]
+    examples = Examples.of(ImageSet.of(np.ones((200, 1, 4), np.float16)), targets, "multilabel")
+    network = fit_head(Head(1, cosine(0)), examples, 50, CPU, [0])
+    np.testing.assert_allclose(network(torch.ones(1, 4)).sigmoid()[0].detach(), targets.mean(0), atol=0.003)
+
+
 def test_the_mlp_learns_what_no_linear_model_can_from_every_view():
     """Each view has the answer in columns of its own, so one that was never trained on would be at chance."""
     points = np.random.default_rng(0).normal(size=(600, 2))

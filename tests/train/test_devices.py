@@ -13,7 +13,7 @@ from gpu_check import TARGETS, judged
 from planet_sample import PLANET_MEMBERS
 from teamstack.errors import DataError, UsageError
 from teamstack.parts import read_part
-from teamstack_train import ModelSettings, Recipe, Stage, augment, losses, optimisers, views
+from teamstack_train import ModelSettings, Recipe, Stage, augment, losses, optimisers, serving, views
 from teamstack_train.backbones import Backbone
 from teamstack_train.cache import ImageSet
 from teamstack_train.dehaze import dehaze
@@ -204,6 +204,18 @@ def test_a_failed_compiler_is_explained_and_other_faults_keep_their_traceback(ca
     assert "`compile: false`" in capsys.readouterr().err
     with pytest.raises(RuntimeError, match="must match"), guarded():
         torch.ones(2) + torch.ones(3)
+
+
+@pytest.mark.parametrize(("trained", "served"), [("float16", "auto"), ("float32", "float32")])
+def test_the_training_machines_16_bit_type_is_not_forced_on_another(
+    trained, served, pictured, member, tmp_path, monkeypatch
+):
+    (tmp_path / "list.txt").write_text(str(pictured().image_paths("test")[0]))
+    member("starter", "--folds", "0", precision=trained, epochs=0.5)
+    asked = []
+    monkeypatch.setattr(serving, "choose_runtime", lambda *given: asked.append(given[1]) or choose_runtime(*given))
+    member("starter", "--predict", "list.txt", "--output", "out.csv")
+    assert asked == [served]
 
 
 def test_answers_that_overflow_float16_are_refused(tiny, examples):

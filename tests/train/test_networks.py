@@ -113,12 +113,13 @@ def test_every_convolution_that_reads_the_image_takes_the_new_bands():
     torch.testing.assert_close(wider(IMAGES[:, [0, 1, 2, 0]]), expected)
 
 
-def test_a_published_transformer_takes_another_size(tmp_path):
+def test_a_published_transformer_takes_another_size_and_other_weights(tmp_path):
     source = timm.create_model("test_vit")
-    save_file(source.state_dict(), tmp_path / "model.safetensors")
+    save_file(source.state_dict(), tmp_path / "own.safetensors")
     config = {"architecture": "test_vit", "pretrained_cfg": source.pretrained_cfg}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    assert Extractor(load_backbone(f"local-dir:{tmp_path}", size=32), 32).width == source.num_features
+    backbone = load_backbone(f"local-dir:{tmp_path}", weights=tmp_path / "own.safetensors", size=32)
+    assert Extractor(backbone, 32).width == source.num_features
 
 
 @pytest.mark.filterwarnings("ignore:.*deprecated")

@@ -262,6 +262,15 @@ def test_snapshots_come_only_from_stages_that_train_what_the_last_does(tiny, exa
     assert len(trained.predictor.networks) == 2
 
 
+def test_no_restart_goes_back_to_the_frozen_backbone(tiny, examples, monkeypatch):
+    losses, still = iter([0.1, 0.5, 0.4]), constant(0)
+    monkeypatch.setattr(Trainer, "_loss_on", lambda *_: next(losses))
+    stages = [Stage("head", 1, still, train=HEAD), Stage("whole", 1, constant(0.01), from_best=True)]
+    trainer = Trainer(Recipe([*stages, Stage("again", 1, still, from_best=True)]), tiny(), examples())
+    frozen = next(trainer.learner.network.parameters()).clone()
+    assert not torch.equal(next(trainer.fit().network.parameters()), frozen)
+
+
 def test_a_checkpoint_with_one_list_of_best_weights_still_restarts_from_them(tiny, examples, stop_at, tmp_path):
     arguments = replace(EVERYTHING, stages=EVERYTHING.stages[1:]), tiny(checkpoint_seconds=0), examples()
     expected = Trainer(*arguments).fit()

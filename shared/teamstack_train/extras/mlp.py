@@ -17,7 +17,7 @@ from teamstack_train.device import Runtime, collect, send
 from teamstack_train.examples import Examples, Rows
 from teamstack_train.feed import Feed, in_batches
 from teamstack_train.losses import LossBuilder, cross_entropy, link
-from teamstack_train.network import Classifier, HeadBuilder
+from teamstack_train.network import Classifier, HeadBuilder, starting_at
 from teamstack_train.optimisers import OptimiserBuilder, adam, descend
 from teamstack_train.schedules import Progress, Schedule
 
@@ -58,7 +58,8 @@ def fit_head(
     rng = np.random.default_rng(seed)
     torch.manual_seed(int(rng.integers(2**63)))
     n_views, width = examples.images.shape
-    network = head.network(width, examples.targets.shape[1]).to(device).train()
+    network = starting_at(examples.starting_logits(), head.network(width, examples.targets.shape[1]))
+    network.to(device).train()
     optimiser, loss_of = head.optimiser(list(network.parameters())), head.loss(examples)
     scaler = runtime.scaler()
 

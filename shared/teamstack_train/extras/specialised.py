@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from teamstack.errors import UsageError
+from teamstack_train.network import last_linear
 
 # A specialist is not asked about an image whose cluster has less probability than this.
 WORTH_ASKING = 0.01
@@ -47,7 +48,7 @@ def _padded(rows: Tensor) -> Tensor:
 def narrowed(general: nn.Module, cluster: Sequence[int]) -> nn.Module:
     """A copy that answers for these classes alone: a specialist starts by agreeing with the general network."""
     network = copy.deepcopy(general)
-    last = next((layer for layer in reversed(list(network.modules())) if isinstance(layer, nn.Linear)), None)
+    last = last_linear(network)
     if last is None:
         raise UsageError("Specialists need a network that ends in an nn.Linear.")
     for name, values in list(last.named_parameters()):
