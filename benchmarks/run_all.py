@@ -21,6 +21,10 @@ class Benchmark:
 BENCHMARKS = [
     Benchmark("commands.py", "--quick"),
     Benchmark("python_calls.py", "--quick"),
+    Benchmark("workspace_speed.py", "--quick"),
+    Benchmark("serving_speed.py", "--quick"),
+    Benchmark("blocks_calls.py", "--quick"),
+    Benchmark("duplicates_speed.py", "--quick"),
     Benchmark("folds_speed.py DATA", ""),
     Benchmark("stack_speed.py DATA --case planet", "--quick"),
     Benchmark("stack_speed.py DATA --case furniture"),

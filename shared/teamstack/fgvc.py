@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,39 @@ from teamstack.files import read_text
 
 MOST_BYTES = 2**30
 
+_PLAIN = {int, str}
 _REMEDY = 'Expected {"images": [{"image_id": 1, "url": [...]}], "annotations": [{"image_id": 1, "label_id": 5}]}.'
 
 
 @dataclass(frozen=True)
 class Fgvc:
-    urls: dict[str, list[str]]
-    labels: dict[str, list[str]]
+    """Each half is checked when first asked for, since most callers need only one."""
+
+    path: Path
+    content: dict[str, Any]
+
+    @cached_property
+    def urls(self) -> dict[str, list[str]]:
+        return self._by_id("images", ("url", "urls"), required=False)
+
+    @cached_property
+    def labels(self) -> dict[str, list[str]]:
+        return self._by_id("annotations", ("label_id", "labelId", "category_id"), required=True)
+
+    def _by_id(self, key: str, fields: tuple[str, ...], required: bool) -> dict[str, list[str]]:
+        entries = self.content.get(key, [])
+        if not isinstance(entries, list):
+            raise DataError(Problem(self.path, f"{key!r} is not a list", _REMEDY))
+        found: dict[str, list[str]] = {}
+        for number, entry in enumerate(entries, start=1):
+            image, values = _first(entry, ("image_id", "imageId", "id")), _first(entry, fields)
+            if type(values) is not list:
+                values = [] if values is None and not required else [values]
+            if type(image) not in _PLAIN or not _PLAIN.issuperset(map(type, values)):
+                message = f"entry {number:,} of {key!r} needs an image_id and a {fields[0]}"
+                raise DataError(Problem(self.path, message, _REMEDY))
+            found.setdefault(str(image).strip(), []).extend(map(str.strip, map(str, values)))
+        return found
 
 
 def read_fgvc(path: Path) -> Fgvc:
@@ -28,27 +55,7 @@ def read_fgvc(path: Path) -> Fgvc:
         raise DataError(Problem(path, "the JSON is nested too deeply, or a number is too long", _REMEDY)) from None
     if not isinstance(content, dict) or not content.keys() & {"images", "annotations"}:
         raise DataError(Problem(path, "there are neither images nor annotations", _REMEDY))
-    return Fgvc(
-        urls=_by_id(path, content, "images", ("url", "urls"), required=False),
-        labels=_by_id(path, content, "annotations", ("label_id", "labelId", "category_id"), required=True),
-    )
-
-
-def _by_id(
-    path: Path, content: dict[str, Any], key: str, fields: tuple[str, ...], required: bool
-) -> dict[str, list[str]]:
-    entries = content.get(key, [])
-    if not isinstance(entries, list):
-        raise DataError(Problem(path, f"{key!r} is not a list", _REMEDY))
-    found: dict[str, list[str]] = {}
-    for number, entry in enumerate(entries, start=1):
-        image, values = _first(entry, ("image_id", "imageId", "id")), _first(entry, fields)
-        if not isinstance(values, list):
-            values = [] if values is None and not required else [values]
-        if not all(type(value) in (int, str) for value in (image, *values)):
-            raise DataError(Problem(path, f"entry {number:,} of {key!r} needs an image_id and a {fields[0]}", _REMEDY))
-        found.setdefault(str(image).strip(), []).extend([str(value).strip() for value in values])
-    return found
+    return Fgvc(path, content)
 
 
 def _first(entry: Any, keys: tuple[str, ...]) -> Any:

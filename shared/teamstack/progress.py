@@ -58,7 +58,9 @@ def track(items: Iterable[Item], description: str, total: int | None = None) -> 
                 due, counted = now + (_TERMINAL_SECONDS if terminal else _LOG_SECONDS), True
                 line = f"{description}: {done:,}"
                 if total:
-                    line += f" of {total:,}, about {(now - start) * (total - done) / done:,.0f} s left"
+                    line += f" of {total:,}"
+                if total and now - start > _GRACE_SECONDS and (done > 1 or total < 20):  # A first item warms up.
+                    line += f", about {(now - start) * (total - done) / done:,.0f} s left"
                 _write(line if terminal else f"{line}\n")
     finally:
         if terminal and counted:

@@ -186,7 +186,8 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(workspace, hand_in,
         saved(tmp_path, mutate(original, chance), name)
         with suppress(DataError):
             competition = teamstack.load(tmp_path)
-            read_fgvc(tmp_path / "a.json")
+            listed = read_fgvc(tmp_path / "a.json")
+            assert all(isinstance(image, str) for image in listed.urls | listed.labels)
             values = read_predictions(competition, tmp_path / (name if "oof" in name else "oof.csv"), "oof")[0]
             assert (np.abs(values.values[~values.missing] - 0.5) <= 0.5).all()
             refused -= 1
