@@ -52,19 +52,19 @@ def compare(
     reset: Callable[[], object] = lambda: None,
     runs: int = 3,
 ) -> Row:
-    """The best of `runs` for each, with `reset` before every run."""
-
-    def best(command: Command) -> Measured:
-        return min((reset(), measure(command, folder))[1] for _ in range(runs))
-
-    timed = best(ours)
-    row: Row = {"command": name, "seconds": timed.seconds, "gb": timed.gigabytes}
-    if baseline:
-        theirs = best(baseline)
-        row |= {"baseline": theirs.seconds, "baseline_gb": theirs.gigabytes, "ratio": theirs.seconds / timed.seconds}
-    if floor:
-        least = best(floor).seconds
-        row |= {"floor": least, "over_floor": timed.seconds / least}
+    """The best of `runs` for each, taken in turns so that a drift of the machine meets all alike."""
+    commands = {"ours": ours, "baseline": baseline, "floor": floor}
+    timings: dict[str, list[Measured]] = {who: [] for who, command in commands.items() if command}
+    for who in list(timings) * runs:
+        reset()
+        timings[who].append(measure(commands[who], folder))
+    best = {who: min(measured) for who, measured in timings.items()}
+    seconds = best["ours"].seconds
+    row: Row = {"command": name, "seconds": seconds, "gb": best["ours"].gigabytes}
+    if theirs := best.get("baseline"):
+        row |= {"baseline": theirs.seconds, "baseline_gb": theirs.gigabytes, "ratio": theirs.seconds / seconds}
+    if least := best.get("floor"):
+        row |= {"floor": least.seconds, "over_floor": seconds / least.seconds}
     print(json.dumps(row), file=sys.stderr)
     return row
 
@@ -121,7 +121,7 @@ def time_setup(folder: Path, quick: bool) -> Iterator[Row]:
     checked = "import shutil, sys, typer, yaml, pydantic\nclass Keys(pydantic.BaseModel): tasks: list[str]\n"
     copy = python(checked + "shutil.copytree(*sys.argv[1:])", STARTER, "members/ana")
     yield compare("new", folder, [TEAMSTACK, "new", "ana"], floor=copy, reset=remove(folder / "members/ana"))
-    ask_git = python("import subprocess, typer; subprocess.run(['git', 'rev-parse', '--git-path', 'hooks'])")
+    ask_git = python("import os, typer; typer.run(lambda flag=False: os.system('git rev-parse --git-path hooks'))")
     yield compare("hook", folder, [TEAMSTACK, "hook"], floor=ask_git)
 
 
@@ -149,8 +149,8 @@ def time_jobs(folder: Path, quick: bool) -> Iterator[Row]:
     reset = remove(folder / "members/idle/predictions")
     for number in (2, 20) if quick else (2, 20, 200):
         set_models(folder, number)
-        ours, runs = [TEAMSTACK, "train", "idle"], 1 if number == 200 else 3
-        yield compare(f"train, {number} idle jobs", folder, ours, baseline=loop, floor=floor, reset=reset, runs=runs)
+        ours = [TEAMSTACK, "train", "idle"]
+        yield compare(f"train, {number} idle jobs", folder, ours, baseline=loop, floor=floor, reset=reset)
 
 
 def build_fetched(folder: Path, size: int) -> None:

@@ -28,7 +28,7 @@ def read_list(competition: Competition, split: str) -> UrlList:
         raise DataError(Problem(path, "there are no URLs", f"Name a list of URLs as `{split}_urls`."))
     if not all(map(str.isascii, chain(urls, *urls.values()))):
         urls = {_encodable(image): list(map(_encodable, found)) for image, found in urls.items()}
-    as_set = cache(frozenset)  # Many images share a few sets.
+    as_set = cache(frozenset[str])  # Many images share a few sets.
     labels = {image: as_set(tuple(names)) for image, names in annotations.items()}
     return UrlList(urls, labels or _labels(competition, split))
 

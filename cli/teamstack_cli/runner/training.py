@@ -45,9 +45,8 @@ def _train_wave(competition: Competition, models: Sequence[ModelRef], request: R
         if plan.folds:
             say(f"{model.name}: {plan.state}")
             plans.append(plan)
-        results[model.name] = Result(
-            model.name, "trained" if plan.folds else plan.state.replace("done", "already done")
-        )
+        left_alone = "already done" if plan.state == "done" else plan.state
+        results[model.name] = Result(model.name, "trained" if plan.folds else left_alone)
 
     launches = [(plan, launch) for plan in plans for launch in _launches(competition, plan, request, pool.parallel)]
     running = {pool.submit(launch): (plan, launch) for plan, launch in launches}
