@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import teamstack
+from by_hand import usual_second_level
 from measuring import TEAMSTACK, measure
 from simulated_team import Style, planet_targets, simulate, write_workspace
 from teamstack.competition import Competition
@@ -50,20 +51,9 @@ def build(case: str, data: Path, folder: Path, scale: float) -> None:
 
 def baseline(competition: Competition, oof: list[np.ndarray], test: list[np.ndarray]) -> tuple[dict, np.ndarray]:
     """One fold of the usual second level, on every core: each model's seconds, and the blend's test predictions."""
-    from sklearn.ensemble import ExtraTreesRegressor
-    from sklearn.linear_model import Ridge
-    from sklearn.neural_network import MLPClassifier
-    from xgboost import XGBClassifier
-
-    models = {
-        "ridge": Ridge(),
-        "extra_trees": ExtraTreesRegressor(100, min_samples_leaf=5, max_features="sqrt", n_jobs=-1, random_state=0),
-        "mlp": MLPClassifier((256,), batch_size=256, max_iter=20, random_state=0),
-        "xgboost": XGBClassifier(n_estimators=100, max_depth=3),
-    }
     columns, test_columns, (train, held_out) = np.hstack(oof), np.hstack(test), competition.split(0)
     seconds, predictions = {}, [np.mean(test, axis=0)]
-    for name, model in models.items():
+    for name, model in usual_second_level().items():
         start = time.perf_counter()
         with warnings.catch_warnings(action="ignore"):  # Twenty epochs are the recipe, converged or not.
             model.fit(columns[train], competition.train.targets[train])

@@ -15,11 +15,11 @@ import numpy as np
 
 from teamstack.models import model_name
 from teamstack.validation import model_folders
-from teamstack_stacking.numerics import in_parallel
+from teamstack_stacking.numerics import blocks_of, in_parallel
 from teamstack_stacking.pooling import average, rows_present
 from teamstack_stacking.priors import training_mix
 from teamstack_stacking.scored_rows import Split, judge_for, scored_split
-from teamstack_stacking.worth import PlainMean
+from teamstack_stacking.worth import TeamMean
 
 if TYPE_CHECKING:
     from teamstack.competition import Competition
@@ -127,7 +127,7 @@ def _table(competition: Competition, split: Split, finished: list[Model], pendin
     judge = judge_for(competition, split)
     entries = [_Entry(model, is_finished, values, judge) for model, is_finished, values in having]
     blended = {entry.model.name: entry.values for entry in entries if entry.finished}
-    mean = PlainMean(judge, blended) if blended else None
+    mean = TeamMean(judge, blended) if blended else None
 
     def measure(entry: _Entry) -> Standing:
         name, score = entry.model.name, entry.judge.interval(entry.contributions)
@@ -167,5 +167,9 @@ def _leader(entries: list[_Entry]) -> _Entry:
 def _mean_score(judge: Judge, predictions: dict[str, np.ndarray], fallback: np.ndarray) -> Interval | None:
     if len(predictions) < 2:
         return None
-    mean = average(list(predictions.values()), fallback)
-    return judge.interval(judge.plain_contributions(mean))
+
+    def answer(block: slice) -> np.ndarray:
+        return judge.metric.plain_answer(average([values[block] for values in predictions.values()], fallback))
+
+    blocks = blocks_of(judge.targets, 1 << 17)
+    return judge.interval(judge.contributions(np.concatenate(in_parallel(answer, blocks))))

@@ -9,7 +9,7 @@ import numpy as np
 
 from teamstack_stacking.cells import cell_budget, sample_cells
 from teamstack_stacking.logistic import class_bounds, fit_corrections
-from teamstack_stacking.numerics import logit, ordered_logit, row_blocks, sigmoid
+from teamstack_stacking.numerics import blocks_of, logit, ordered_logit, sigmoid
 
 if TYPE_CHECKING:
     from teamstack.tasks import Task
@@ -58,9 +58,9 @@ class Calibration:
 
     def apply(self, probabilities: np.ndarray, task: Task) -> np.ndarray:
         calibrated = np.empty(probabilities.shape, np.float32)
-        for block in row_blocks(*probabilities.shape, 1 << 16):
+        for block in blocks_of(probabilities):
             logits = self.intercepts + self.slopes * self._bent(probabilities[block])
-            calibrated[block] = task.normalise(sigmoid(np.minimum(logits, SUREST)))
+            calibrated[block] = task.normalise(sigmoid(logits.clip(-np.inf, SUREST)))
         return calibrated
 
     def _bent(self, probabilities: np.ndarray) -> np.ndarray:
@@ -72,4 +72,4 @@ class Calibration:
 
 
 def _tails(logits: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.minimum(logits - knots[0], 0), np.maximum(logits - knots[1], 0)
+    return (logits - knots[0]).clip(-np.inf, 0), (logits - knots[1]).clip(0, np.inf)

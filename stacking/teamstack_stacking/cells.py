@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from teamstack_stacking.numerics import logit, row_blocks, sigmoid, thin
+from teamstack_stacking.numerics import blocks_of, logit, row_blocks, sigmoid, thin
 
 MAX_COMPONENTS = 8
 MAX_CONTEXT = 20
@@ -72,7 +72,7 @@ def sample_cells(probabilities: np.ndarray, budget: int) -> tuple[np.ndarray, np
     def doubt(values: np.ndarray) -> np.ndarray:
         return values * (1 - values)
 
-    blocks, width = row_blocks(*probabilities.shape, 1 << 16), probabilities.shape[1]
+    blocks, width = blocks_of(probabilities), probabilities.shape[1]
     floor = 0.1 * sum(float(doubt(probabilities[block]).sum()) for block in blocks) / probabilities.size + 1e-9
     probe = doubt(probabilities[thin(np.arange(len(probabilities)), 1 + 200_000 // width)]) + floor
     scale = 1.0
@@ -194,8 +194,9 @@ def measure_smoothing(
 
     def regress(basis: np.ndarray, values: np.ndarray, ridge: float) -> np.ndarray:
         known = ~np.isnan(values)
-        basis = basis[:, known]
-        return np.linalg.solve(basis @ basis.T + ridge * np.eye(3), basis @ values[known])
+        if not known.all():
+            basis, values = basis[:, known], values[known]
+        return np.linalg.solve(basis @ basis.T + ridge * np.eye(3), basis @ values)
 
     (oof_basis, oof_excess), (test_basis, test_excess) = sides
     # The second ridge leaves a handful of test images nearly as they are.

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from teamstack.progress import track
+from teamstack.tables import readers
+from teamstack.tasks import MultiLabel
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 # float32 cannot tell 1 - p from 1 much below this.
 TINY = 1e-6
-# Each thread holds one fold's copy of the training cells.
-MAX_THREADS = 8
+
+sigmoid = MultiLabel().link
 
 
 def logit(probabilities: np.ndarray, low: float = TINY, high: float = 1 - TINY) -> np.ndarray:
@@ -34,10 +34,6 @@ def ordered_logit(probabilities: np.ndarray) -> np.ndarray:
     return np.maximum(logits, logits / 16 + 15 / 16 * math.log(TINY), out=logits)
 
 
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-np.clip(logits, -60, 60)))
-
-
 def softplus(values: np.ndarray) -> np.ndarray:
     """log(1 + exp(x)); `np.logaddexp` is not vectorised and takes several times as long."""
     return np.maximum(values, 0) + np.log1p(np.exp(-np.abs(values)))
@@ -47,6 +43,11 @@ def row_blocks(n_rows: int, width: int, size: int = 1 << 20) -> list[slice]:
     """Runs of rows that hold about `size` numbers, so that temporaries stay small."""
     step = max(1, size // max(1, width))
     return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def blocks_of(matrix: np.ndarray, size: int = 1 << 16) -> list[slice]:
+    """Runs of its rows, by default so short that a chain of operations on one stays in cache."""
+    return row_blocks(len(matrix), matrix.shape[1], size)
 
 
 def thin(rows: np.ndarray, limit: int) -> np.ndarray:
@@ -59,13 +60,9 @@ def thin(rows: np.ndarray, limit: int) -> np.ndarray:
 def in_parallel(work: Callable[[Item], Output], items: Iterable[Item], label: str | None = None) -> list[Output]:
     """`work` on each item, in order. BLAS gets one thread, so cores do not change the sums."""
     items = list(items)
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS))
-    try:
-        with threadpool_limits(1):
-            outputs: Iterator[Output] = pool.map(work, items)
-            return list(track(outputs, label, total=len(items)) if label else outputs)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with threadpool_limits(1), readers() as pool:
+        outputs: Iterator[Output] = pool.map(work, items)
+        return list(track(outputs, label, total=len(items)) if label else outputs)
 
 
 def unfitted() -> np.ndarray:

@@ -17,7 +17,6 @@ from teamstack_stacking.cells import cell_budget, measure_smoothing, sample_cell
 from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Fitted
 from teamstack_stacking.learners.network import Network
 from teamstack_stacking.learners.team import team_learners
-from teamstack_stacking.learners.trees import ExtraTrees, XGBoost
 from teamstack_stacking.numerics import in_parallel
 from teamstack_stacking.pooling import anyone_has, average
 from teamstack_stacking.scoring import ALL_ROWS, Judge
@@ -50,6 +49,9 @@ class OofStack:
 
 def learner_factories(competition: Competition) -> dict[str, LearnerFactory]:
     """Every second-level model but the plain mean and the linear one, which the others build on."""
+    # Late, for these libraries take over a second to load, and applying a run needs neither.
+    from teamstack_stacking.learners.trees import ExtraTrees, XGBoost
+
     seed = competition.config.seed
     built_in: dict[str, LearnerFactory] = {
         "ExtraTrees": partial(ExtraTrees, seed),

@@ -34,10 +34,11 @@ _CLASSES = {
     "decisions.rules": ["Cuts", "IndependentBayes", "JointBayes", "Plain", "StretchedGrade"],
     "ensemble": ["PlainMean"],
     "holdout": ["Candidates", "HoldoutEnsemble"],
+    "learners.forest": ["Forest"],
     "learners.linear": ["Linear"],
     "learners.network": ["Network"],
     "learners.team": ["TeamLearner"],
-    "learners.trees": ["ExtraTrees", "XGBoost"],
+    "learners.trees": ["ExtraTrees", "XGBoost"],  # in format 1
     "oof_stack": ["OofStack"],
     "pooling": ["Pool"],
     "record": ["Recipe"],
@@ -69,7 +70,8 @@ def write_recipe(recipe: Recipe, path: Path) -> None:
             return {"array": key}
         if is_dataclass(value):
             stored = [field.name for field in fields(value) if field.metadata.get("stored", True)]
-            return {"class": type(value).__name__, "fields": {name: encode(getattr(value, name)) for name in stored}}
+            kind = getattr(value, "stored_as", type(value).__name__)
+            return {"class": kind, "fields": {name: encode(getattr(value, name)) for name in stored}}
         if isinstance(value, dict):
             return {"mapping": {key: encode(item) for key, item in value.items()}}
         return value

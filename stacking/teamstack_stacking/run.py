@@ -10,7 +10,6 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from importlib import metadata, util
 from itertools import count
@@ -28,12 +27,11 @@ from teamstack_stacking.result import SUMMARY_VERSION
 
 if TYPE_CHECKING:
     from teamstack.competition import Competition
+    from teamstack_stacking.report.suspects import Thumbnail
 
 SUBMISSION, REPORT, RECORD, SUMMARY = "submission.csv", "report.html", "ensemble.record", "summary.json"
 # The record goes first and marks the folder as a run's. The summary goes last, so a folder that has one is complete.
 RUN_FILES = (RECORD, SUBMISSION, REPORT, SUMMARY)
-
-Thumbnail = Callable[[Path], bytes | None]
 
 
 def run_stack(

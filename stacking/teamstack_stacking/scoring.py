@@ -118,10 +118,15 @@ class Judge:
         return 1 if self.metric.greater_is_better else -1
 
     @cached_property
+    def jackknifed(self) -> bool:
+        """Whether the metric is known only by its values, as a team's own is, and a new built-in one may be."""
+        return self.metric.kind not in INFLUENCES and self.metric.per_row(self.targets[:1], self.targets[:1]) is None
+
+    @cached_property
     def units(self) -> np.ndarray:
         """For each row, the code of the independent unit that it belongs to."""
         units = np.arange(len(self.targets)) if self.groups is None else _numbered(self.groups)
-        if self.metric.kind != "custom":
+        if not self.jackknifed:
             return units
         # Blocks lie within folds, so that a choice for one fold can leave its blocks out.
         per_fold = -(-JACKKNIFE_BLOCKS // len(np.unique(self.folds)))

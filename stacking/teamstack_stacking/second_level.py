@@ -11,7 +11,7 @@ import numpy as np
 from teamstack_stacking.cells import Cells, Featurizer
 from teamstack_stacking.learners import Learner
 from teamstack_stacking.learners.linear import Linear
-from teamstack_stacking.numerics import in_parallel, row_blocks, sigmoid, thin
+from teamstack_stacking.numerics import blocks_of, in_parallel, row_blocks, sigmoid, thin
 from teamstack_stacking.scoring import ALL_ROWS
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Opinions:
             return self.mean
         blended = (1 - weights[0]) * self.linear
         blended.ravel()[self.doubtful] += weights[2:] @ self.departures
-        for block in row_blocks(*blended.shape, 1 << 16):
+        for block in blocks_of(blended):
             blended[block] = task.normalise((blended[block] + weights[0] * self.mean[block]).clip(0, 1))
         return blended
 

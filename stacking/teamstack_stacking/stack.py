@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from teamstack.choices import CHOICES_FILE
-from teamstack.errors import DataError, Problem, count, some
+from teamstack.errors import DataError, Problem, some
 from teamstack_stacking import priors
-from teamstack_stacking.decisions.choice import Decision, choose_rule
+from teamstack_stacking.decisions.choice import choose_rule
 from teamstack_stacking.decisions.rules import decide_in_parallel
 from teamstack_stacking.ensemble import PLAIN_MEAN, ByModel, Fitted, PlainMean
 from teamstack_stacking.gaps import with_gaps_of
-from teamstack_stacking.holdout import OOF_STACK, fit_holdout_ensemble
+from teamstack_stacking.holdout import fit_holdout_ensemble
+from teamstack_stacking.notes import notes_on, still_done
 from teamstack_stacking.numerics import in_parallel
 from teamstack_stacking.oof_stack import fit_oof_stack
-from teamstack_stacking.pooling import anyone_has, average, rows_present
+from teamstack_stacking.pooling import average, rows_present
 from teamstack_stacking.priors import target_prior, training_mix
 from teamstack_stacking.record import Recipe
 from teamstack_stacking.result import ModelResult, Score, ScoredRows, StackResult
@@ -46,7 +46,7 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
     decision = choose_rule(competition, fitted.probabilities, mean_probabilities, judge, per_class=split == "train")
     ensemble, method, weights, verdict = fitted.ensemble, fitted.method, fitted.weights, fitted.verdict
     if method == PLAIN_MEAN:
-        verdict += _still_done(competition, decision)
+        verdict += still_done(competition, decision)
     if decision.mean_wins:
         ensemble, method = mean, PLAIN_MEAN
         weights = {PLAIN_MEAN: 1.0} if split == "train" else dict.fromkeys(scored, 1 / len(scored))
@@ -96,20 +96,9 @@ def stack_team(competition: Competition, team: Team) -> tuple[StackResult, Recip
         holdout_score=holdout_score,
         pending={model.name: f"{len(model.folds_done)} of {competition.n_folds} folds" for model in team.pending},
         left_out=left_out,
-        notes=_notes(competition, team, models, split, fitted, hidden),
+        notes=notes_on(competition, team, models, split, fitted, hidden),
     )
     return result, Recipe(list(competition.classes), task.name, metric.name, list(test), ensemble, decision.rule)
-
-
-def _still_done(competition: Competition, decision: Decision) -> str:
-    """Why a submission that fell back to the plain mean need not score as the plain mean does."""
-    steps = {
-        "moved to the class mix that is scored": target_prior(competition) is not None,
-        "calibrated": competition.metric.kind != "auc_macro",
-        f"decided by another rule ({decision.name})": decision.name != decision.table[0].name,
-    }
-    done = " and ".join(step for step, taken in steps.items() if taken)
-    return f" That mean is still {done}, which is why its score can differ from the untouched mean's." if done else ""
 
 
 def _enrol(competition: Competition, team: Team) -> tuple[Split, list[Model], dict[str, str]]:
@@ -183,31 +172,3 @@ def _single_models(
     for fold, pick in picks.items():
         picked[judge.folds == fold] = arrays[pick][judge.folds == fold]
     return dict(zip(scored, scores, strict=True)), list(scored)[picks[ALL_ROWS]], alone(picked)
-
-
-def _notes(
-    competition: Competition, team: Team, models: list[Model], split: Split, fitted: Fitted, hidden: list[str]
-) -> list[str]:
-    kind, other = ("oof", "holdout") if split == "train" else ("holdout", "train")
-    notes = [f"Warning: {warning}".replace(f"{competition.root}{os.sep}", "") for warning in team.warnings]
-    lacking = (~anyone_has(_arrays(models, "test").values())).sum()
-    if lacking:
-        notes.append(f"No model had {count(int(lacking), 'test image')}; they are answered from the class frequencies.")
-    if len(models) < len(team.models):
-        notes.append(
-            f"Using {len(models)} of {len(team.models)} models: those with {kind} files. Models can be blended only on"
-            f" rows that all of them predicted. `score_on: {other}` in {CHOICES_FILE} scores on the other rows."
-        )
-    if OOF_STACK in fitted.weights:
-        stacked = some(list(_arrays(models, "oof")), 4)
-        notes.append(f"One more candidate in the selection is the {OOF_STACK} of {stacked}.")
-    if hidden:
-        notes.append(
-            f"More test images than scored ones are missing from {some(hidden, 4)}. As large a share of the scored rows"
-            " was hidden from each, so the ensemble and its scores allow for that."
-        )
-    if competition.choices.second_level and not _arrays(models, "oof"):
-        notes.append(f"`second_level` in {CHOICES_FILE} was not used: it needs models with out-of-fold files.")
-    if competition.test_prior is not None:
-        notes.append("Scores weigh the rows so that their class mix is that of `test_prior`.")
-    return notes

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from teamstack_stacking.numerics import in_parallel, row_blocks, thin
+from teamstack_stacking.numerics import blocks_of, in_parallel, thin
 from teamstack_stacking.pooling import rows_present
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 MAX_CELLS = 8_000_000
 MAX_CELLS_OF_ALL_MODELS = 200_000_000
 # How many times longer a cell takes under a metric that sorts, or that needs the jackknife.
-COST = {"auc_macro": 10, "custom": 40}
+SORTING_COST, JACKKNIFE_COST = 10, 40
 MIN_ROWS = 2000
 # A difference below this is rounding.
 NOTHING = 1e-9
@@ -50,12 +50,13 @@ class Worth:
     loss: Interval | None  # the change in log loss, as a share of what it was; None where that is the metric
 
 
-class PlainMean:
+class TeamMean:
     """The mean of named predictions, each row over the models that have it."""
 
     def __init__(self, judge: Judge, predictions: Mapping[str, np.ndarray]) -> None:
         n_rows, n_classes = judge.targets.shape
-        cells = min(MAX_CELLS, MAX_CELLS_OF_ALL_MODELS // (len(predictions) * COST.get(judge.metric.kind, 1)))
+        cost = JACKKNIFE_COST if judge.jackknifed else SORTING_COST if judge.metric.kind == "auc_macro" else 1
+        cells = min(MAX_CELLS, MAX_CELLS_OF_ALL_MODELS // (len(predictions) * cost))
         limit = max(MIN_ROWS, cells // n_classes)
         self.sampled = n_rows > limit
         self._rows = thin(np.arange(n_rows), limit)
@@ -64,7 +65,7 @@ class PlainMean:
         # Double precision, so that taking a confident model out leaves the others' small values intact.
         self._total = np.zeros(self.judge.targets.shape)
         self._count = np.zeros(len(self._total))
-        self._blocks = row_blocks(*self._total.shape, 1 << 16)
+        self._blocks = blocks_of(self._total)
         self.probabilities = np.empty(self._total.shape, np.float32)
 
         def add_up(block: slice) -> None:
@@ -117,7 +118,7 @@ class PlainMean:
 
 def row_losses(judge: Judge, probabilities: np.ndarray) -> np.ndarray:
     """One number for each row; their mean is the log loss."""
-    blocks = row_blocks(*probabilities.shape, 1 << 16)
+    blocks = blocks_of(probabilities)
     losses = np.concatenate([judge.metric.task.loss(judge.targets[block], probabilities[block]) for block in blocks])
     return losses if judge.weights is None else losses * judge.weights / judge.weights.mean()
 

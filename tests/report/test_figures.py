@@ -14,7 +14,7 @@ from teamstack_stacking.report.distributions import distributions, reliability
 from teamstack_stacking.report.likeness import likeness
 from teamstack_stacking.report.suspects import suspects
 from teamstack_stacking.result import Interval
-from teamstack_stacking.worth import PlainMean, finding
+from teamstack_stacking.worth import TeamMean, finding
 
 ORACLES = {
     "f2": lambda y, p: metrics.fbeta_score(y, p > 0.2, beta=2, average="samples", zero_division=0),
@@ -25,7 +25,7 @@ ORACLES = {
 
 
 def mean_of(result):
-    return PlainMean(result.judge, {model.name: model.scored for model in result.models})
+    return TeamMean(result.judge, {model.name: model.scored for model in result.models})
 
 
 @pytest.mark.parametrize("metric", ORACLES)

@@ -12,6 +12,7 @@ import pytest
 from simulated_team import Style, add_model
 from teamstack.tables import read_table
 from teamstack_stacking import record
+from teamstack_stacking.learners.team import team_learners
 from teamstack_stacking.run import RUN_FILES
 
 UNEQUAL = Style(noise=(0.3, 3), bias=1, folds=3)
@@ -40,6 +41,32 @@ def gather_test_files(root):
         shutil.copy(file, root / "new" / file.parts[-4] / f"{file.parent.name}.parquet")
 
 
+def run_and_list_libraries(root, *arguments):
+    """The last line of the output lists the heavy libraries that the command loaded."""
+    script = "import sys\nfrom teamstack_cli.main import main\ntry:\n main(sys.argv[1:])\nfinally:\n"
+    script += " print(sorted({'torch', 'sklearn', 'xgboost', 'scipy', 'matplotlib', 'pandas'} & {*sys.modules}))"
+    command = [sys.executable, "-c", script, *arguments]
+    return subprocess.run(command, cwd=root, capture_output=True, text=True, check=True)
+
+
+def test_applying_trees_loads_no_learning_library(team, cli, tmp_path):
+    team("multilabel", "logloss", style=UNEQUAL)
+    weights = json.loads(cli("stack", "--out", "run", "--json").out)["weights"]
+    assert weights["ExtraTrees"] + weights["XGBoost"] > 0
+    gather_test_files(tmp_path)
+    assert run_and_list_libraries(tmp_path, "apply", "run", "new", "--out", "answers.csv").stdout.endswith("[]\n")
+    assert (tmp_path / "answers.csv").read_bytes() == (tmp_path / "run/submission.csv").read_bytes()
+
+
+@pytest.mark.parametrize("estimator", ["sklearn.ensemble.RandomForestClassifier", "xgboost.XGBClassifier"])
+@pytest.mark.parametrize(("params", "seed"), [({}, 7), ({"random_state": 3}, 3)])
+def test_a_teams_own_model_gets_the_competitions_seed_unless_it_has_one(team, tmp_path, estimator, params, seed):
+    competition, _ = team("multilabel", "f2", rows=30, models=0, seed=7)
+    (tmp_path / "stacking.yaml").write_text(json.dumps({"second_level": [{"estimator": estimator, "params": params}]}))
+    (make,) = team_learners(competition, []).values()
+    assert make().estimator.random_state == seed
+
+
 def test_a_run_names_what_it_did_not_use_and_is_repeated_only_when_something_changes(team, cli, hand_in, tmp_path):
     competition, _ = team("multilabel", "f2", models=4)
     hand_in(competition, "late/model", folds=[0])
@@ -52,11 +79,7 @@ def test_a_run_names_what_it_did_not_use_and_is_repeated_only_when_something_cha
     assert len(summary["models"]) == 3 and "members/member0/predictions/model000/oof.parquet" in summary["inputs"]
 
     (run / "submission.csv").write_text("edited by hand")
-    script = "import sys\nfrom teamstack_cli.main import main\ntry:\n main(['stack', '--out', 'again'])\n"
-    script += (
-        "finally:\n print(sorted({'torch', 'sklearn', 'xgboost', 'scipy', 'matplotlib', 'pandas'} & {*sys.modules}))"
-    )
-    again = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    again = run_and_list_libraries(tmp_path, "stack", "--out", "again")
     assert "Nothing has changed" in again.stderr and again.stdout.endswith("[]\n")
     assert (tmp_path / "again/submission.csv").read_bytes() == submission
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import xgboost
 from scipy.optimize import minimize
-from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import ExtraTreeRegressor
 
 from simulated_team import Style, random_targets, simulate
 from teamstack.tasks import TASKS
@@ -63,13 +63,13 @@ class TestEveryLearner:
 
 
 def test_the_stored_forest_predicts_as_scikit_learn_does(monkeypatch):
-    forests = []
+    grown = []
     monkeypatch.setattr(trees, "SHRINKAGE", 0)
-    fit = ExtraTreesRegressor.fit
-    monkeypatch.setattr(ExtraTreesRegressor, "fit", lambda self, *a, **k: forests.append(self) or fit(self, *a, **k))
+    fit = ExtraTreeRegressor.fit
+    monkeypatch.setattr(ExtraTreeRegressor, "fit", lambda self, *a, **k: grown.append(self) or fit(self, *a, **k))
     (cells, targets, _), (new, _, _) = make_cells(3000, 0, 1), make_cells(500, 1, 1)
     predicted = trees.ExtraTrees(0).fit(cells, targets).predict_proba(new)
-    steps = np.mean([forest.predict(new.matrix()) for forest in forests], axis=0)
+    steps = np.mean([tree.predict(new.matrix()) for tree in grown], axis=0)
     np.testing.assert_allclose(predicted, sigmoid(new.base + steps), atol=1e-5)
 
 

@@ -7,6 +7,7 @@ from scipy.stats import ttest_1samp
 from simulated_team import Style, random_targets, simulate
 from teamstack.metrics import Metric
 from teamstack.tasks import TASKS
+from teamstack_stacking.influence import INFLUENCES
 from teamstack_stacking.scoring import Judge, standard_errors_ahead
 
 CASES = [
@@ -68,3 +69,16 @@ def test_copies_of_a_row_in_one_group_do_not_narrow_the_interval():
 def test_standard_errors_ahead_is_the_t_statistic_of_the_units():
     gains = np.random.default_rng(0).normal(0.2, 1, 50)
     assert standard_errors_ahead(gains.repeat(3), np.arange(50).repeat(3)) == pytest.approx(ttest_1samp(gains, 0)[0])
+
+
+def test_a_new_built_in_metric_without_an_expansion_is_jackknifed_in_blocks(monkeypatch):
+    metric, targets, answer, _ = two_answers("multilabel", "f1_macro", 4)
+
+    def width(judge):
+        interval = judge.interval(judge.contributions(answer))
+        return interval.high - interval.low
+
+    expanded = width(Judge(metric, targets, np.arange(800) % 5))
+    monkeypatch.delitem(INFLUENCES, "fbeta_macro")
+    judge = Judge(metric, targets, np.arange(800) % 5)
+    assert judge.units.max() < 20 and width(judge) == pytest.approx(expanded, rel=0.4)

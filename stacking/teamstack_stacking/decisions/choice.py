@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from teamstack_stacking.decisions.rules import Rule, rules_for
+from teamstack_stacking.ensemble import PLAIN_MEAN
 from teamstack_stacking.influence import INFLUENCES
 from teamstack_stacking.numerics import in_parallel
 from teamstack_stacking.result import Score
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 # by which the plain mean must lead to displace the whole stack. The true differences are
 # smaller than their noise, so a lower bar would lose more by false switches than it gains.
 MIN_LEAD = 2.0
-_MEAN = "plain mean"
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ def choose_rule(
 ) -> Decision:
     rules, preferred = rules_for(competition, per_class)
     metric, fitting = judge.metric, judge.fitting_rows()
-    answers = {_MEAN: metric.plain_answer(mean)}
-    answers |= {name: np.empty_like(answers[_MEAN]) for name in rules}
+    answers = {PLAIN_MEAN: metric.plain_answer(mean)}
+    answers |= {name: np.empty_like(answers[PLAIN_MEAN]) for name in rules}
 
     def fit_and_answer(fold: int) -> dict[str, Rule]:
         rows, held_out = fitting[fold], judge.folds == fold
@@ -60,13 +60,13 @@ def choose_rule(
             seen = {name: values[rows] for name, values in contributions.items()}
         best = max(rules, key=lambda name: judge.sign * seen[name].sum())
         name = best if judge.lead(seen[best], seen[preferred], rows) >= MIN_LEAD else preferred
-        return name, judge.lead(seen[_MEAN], seen[name], rows) >= MIN_LEAD
+        return name, judge.lead(seen[PLAIN_MEAN], seen[name], rows) >= MIN_LEAD
 
     choices = dict(zip(fitting, in_parallel(choose, fitting.values()), strict=True))
-    submitted = np.empty_like(answers[_MEAN])
+    submitted = np.empty_like(answers[PLAIN_MEAN])
     for fold, (name, mean_wins) in choices.items():
         held_out = judge.folds == fold
-        submitted[held_out] = answers[_MEAN if mean_wins else name][held_out]
+        submitted[held_out] = answers[PLAIN_MEAN if mean_wins else name][held_out]
     plain = next(iter(rules))
     name, mean_wins = choices[ALL_ROWS]
     name = plain if mean_wins else name

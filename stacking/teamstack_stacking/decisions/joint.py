@@ -95,27 +95,27 @@ class TagSets:
             slope, curvature = (np.einsum("nc,nc->n", step, end - marginals) for end in (wanted, new_marginals))
             lengths = (lengths * slope / (np.abs(curvature) + 1e-12)).clip(*STEP_RANGE)
             worse = np.flatnonzero(new_loss > loss)
-            trial[:, worse], new_marginals[worse], step[worse] = distribution[:, worse], marginals[worse], 0
+            trial[worse], new_marginals[worse], step[worse] = distribution[worse], marginals[worse], 0
             distribution, marginals, loss = trial, new_marginals, np.minimum(loss, new_loss)
             tilts += step
-        distribution /= distribution.sum(axis=0)
-        return distribution
+        distribution /= distribution.sum(axis=1, keepdims=True)
+        return distribution.T
 
     def _evaluate(self, tilts: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The sets' odds, the marginals, and the convex loss that is least where those are the wanted ones."""
+        """The (rows, sets) odds, the marginals, and the convex loss that is least where those are the wanted ones."""
         # One more column in each product adds the affinities and takes the total, which saves two passes.
-        odds = self._with_affinity @ np.vstack([tilts.T, np.ones(len(tilts), np.float32)])
-        largest = odds.max(axis=0)
-        odds -= largest
+        odds = np.column_stack([tilts, np.ones(len(tilts), np.float32)]) @ self._with_affinity
+        largest = odds.max(axis=1)
+        odds -= largest[:, None]
         # Subnormal numbers would slow the products that follow many times over.
-        np.exp(np.maximum(odds, -50, out=odds), out=odds)
-        sums = odds.T @ self._with_ones
+        np.exp(odds.clip(-50, 0, out=odds), out=odds)
+        sums = odds @ self._with_ones
         total = sums[:, -1]
         return odds, sums[:, :-1] / total[:, None], largest + np.log(total) - np.einsum("nc,nc->n", tilts, wanted)
 
     @cached_property
     def _with_affinity(self) -> np.ndarray:
-        return np.column_stack([self.sets, self.log_affinity])
+        return np.ascontiguousarray(np.vstack([self.sets.T, self.log_affinity]))
 
     @cached_property
     def _with_ones(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from teamstack_stacking.decisions import thresholds
 from teamstack_stacking.decisions.independent import independent_bayes
 from teamstack_stacking.decisions.joint import TagSets, maximise_f, obeys, set_keys, unseen_share
 from teamstack_stacking.influence import grades
-from teamstack_stacking.numerics import in_parallel, row_blocks, thin
+from teamstack_stacking.numerics import blocks_of, in_parallel, thin
 
 if TYPE_CHECKING:
     from teamstack.competition import Competition
@@ -33,7 +33,7 @@ RuleFitter = Callable[[np.ndarray, "Judge"], Rule]
 
 
 def decide_in_parallel(rule: Rule, probabilities: np.ndarray, metric: Metric) -> np.ndarray:
-    blocks = row_blocks(*probabilities.shape, 1 << 17)
+    blocks = blocks_of(probabilities, 1 << 17)
     return np.concatenate(in_parallel(lambda block: rule.decide(probabilities[block], metric), blocks, "Deciding"))
 
 

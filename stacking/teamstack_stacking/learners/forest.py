@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Tree(NamedTuple):
 class Forest:
     """Adds the mean of its trees' steps to the cells' logits."""
 
+    stored_as: ClassVar[str] = "Forest"  # so that a record does not name the library that grew the trees
+
     seed: int
     roots: np.ndarray = field(default_factory=unfitted)
     children: np.ndarray = field(default_factory=unfitted)  # (nodes, 2); a leaf points at itself
@@ -51,7 +53,7 @@ class Forest:
         # Each level is (paths, trees), and bit n of a path's number is its turn at level n.
         levels = [self.roots[None, :]]
         for _ in range(SWEPT_LEVELS):
-            levels.append(np.vstack(self.children.T[:, levels[-1]]))
+            levels.append(self.children.T[:, levels[-1]].reshape(-1, len(self.roots)))
         reached = levels.pop()
         deeper = bool((self.children[reached, 0] != reached).any())
         first_of_tree = np.arange(len(self.roots))[:, None] * len(reached)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from teamstack.choices import CHOICES_FILE, Estimator
 from teamstack.errors import DataError, Problem
@@ -41,7 +42,9 @@ class TeamLearner:
     def fit(self, cells: Cells, targets: np.ndarray) -> Self:
         self.cells, self.targets = cells, targets
         try:
-            self.estimator.fit(_features(cells), targets.astype(int))
+            # The folds already fill the cores, and an OpenMP limit holds only in the thread that set it.
+            with threadpool_limits(1, "openmp"):
+                self.estimator.fit(_features(cells), targets.astype(int))
         except Exception as error:
             raise _failure(self.name, f"failed to fit: {error!r}") from error
         return self
@@ -64,7 +67,8 @@ class TeamLearner:
             raise DataError(Problem(CHOICES_FILE, message, f"List it again under `second_level`: {self.settings}"))
         assert self.cells is not None
         self.estimator = _constructor(competition, entries[0], self.name)()
-        self.fit(self.cells, self.targets)
+        with threadpool_limits(1):  # As in the run, or BLAS would add in another order.
+            self.fit(self.cells, self.targets)
 
 
 def team_learners(competition: Competition, taken: Sequence[str]) -> dict[str, Callable[[], Learner]]:
@@ -92,12 +96,15 @@ def _constructor(competition: Competition, entry: Estimator, name: str) -> Calla
             kind = pkgutil.resolve_name(entry.estimator)
         if not (inspect.isclass(kind) and hasattr(kind, "fit")):
             raise TypeError(f"{entry.estimator} is no class with a fit method")
-        seeded = "random_state" in inspect.signature(kind).parameters
-        construct = partial(kind, **({"random_state": competition.config.seed} if seeded else {}) | entry.params)
-        construct()
+        seed = {"random_state": competition.config.seed}
+        settings = (seed if "random_state" in inspect.signature(kind).parameters else {}) | entry.params
+        made = kind(**settings)
+        # XGBoost's estimators take it among their **kwargs, so only `get_params` shows it.
+        if hasattr(made, "get_params") and "random_state" in made.get_params():
+            settings = seed | settings
     except Exception as error:
         raise _failure(name, f"cannot be made: {error!r}") from error
-    return construct
+    return partial(kind, **settings)
 
 
 def _features(cells: Cells) -> np.ndarray:

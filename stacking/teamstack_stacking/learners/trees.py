@@ -1,7 +1,4 @@
-"""ExtraTrees and XGBoost, each correcting the logits that it is given.
-
-Either library takes over a second to import, so only fitting does that.
-"""
+"""ExtraTrees and XGBoost, each correcting the logits that it is given. Once fitted, either is a plain `Forest`."""
 
 from __future__ import annotations
 
@@ -10,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import xgboost
+from sklearn.tree import ExtraTreeRegressor
 
 from teamstack_stacking.cells import Cells
 from teamstack_stacking.learners.forest import Forest, Tree
@@ -18,7 +17,7 @@ from teamstack_stacking.numerics import sigmoid
 if TYPE_CHECKING:
     from teamstack.competition import Competition
 
-N_TREES = 16
+N_TREES, TREES_PER_SAMPLE = 16, 4
 DEPTH = 8
 # A node with this much p(1 - p) in it goes halfway from its parent's correction to its own. A least
 # size for leaves would not do: one random cut that broke it would end the whole branch.
@@ -43,8 +42,6 @@ class ExtraTrees(Forest):
     """Each leaf holds a Newton step."""
 
     def fit(self, cells: Cells, targets: np.ndarray) -> Self:
-        from sklearn.ensemble import ExtraTreesRegressor
-
         predicted = sigmoid(cells.base)
         information = predicted * (1 - predicted) + 1e-3
         steps = (targets - predicted) / information
@@ -52,17 +49,14 @@ class ExtraTrees(Forest):
         generator = np.random.default_rng(self.seed)
         size = min(len(cells), max(TREE_MIN_CELLS, int(TREE_SHARE * len(cells))))
         trees = []
-        # Four small forests, since a forest's own subsampling still sweeps the whole table.
-        for _ in range(4):
+        # Single trees, because a forest sweeps the whole table to subsample it, and rewrites the process's
+        # warning filters, which is not safe beside the other folds' threads.
+        for _ in range(N_TREES // TREES_PER_SAMPLE):
             rows = generator.choice(len(cells), size, replace=False)
-            forest = ExtraTreesRegressor(
-                N_TREES // 4,
-                max_depth=DEPTH,
-                max_features=0.4,
-                min_samples_split=50,
-                random_state=generator.integers(2**31),
-            ).fit(features.take(rows, axis=1).T, steps[rows], sample_weight=information[rows])
-            trees += [estimator.tree_ for estimator in forest.estimators_]
+            sample = features.take(rows, axis=1).T, steps[rows], information[rows]
+            for seed in np.random.RandomState(generator.integers(2**31)).randint(2**31 - 1, size=TREES_PER_SAMPLE):
+                tree = ExtraTreeRegressor(max_depth=DEPTH, max_features=0.4, min_samples_split=50, random_state=seed)
+                trees.append(tree.fit(*sample).tree_)
         self.keep([_shrunk(tree) for tree in trees])
         return self
 
@@ -85,8 +79,6 @@ class XGBoost(Forest):
     model: np.ndarray | None = field(default=None, metadata={"stored": False})  # UBJSON, in a record of format 1
 
     def fit(self, cells: Cells, targets: np.ndarray) -> Self:
-        import xgboost
-
         matrix = cells.matrix()
         options = {"max_bin": BOOSTING["max_bin"], "nthread": 1}
         # Finding the bins on a tenth of a large table halves the time of the whole fit.
@@ -99,12 +91,10 @@ class XGBoost(Forest):
 
     def restore(self, _: Competition) -> None:
         if self.model is not None:
-            import xgboost
-
             self.keep(_boosted(xgboost.Booster(model_file=bytearray(self.model.tobytes()))))
 
 
-def _boosted(booster: Any) -> list[Tree]:
+def _boosted(booster: xgboost.Booster) -> list[Tree]:
     """The trees in XGBoost's JSON schema. There a leaf's condition is its step, and a tie goes right."""
     stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
     trees = []

@@ -12,7 +12,7 @@ from teamstack_stacking.pairing import gain_since
 
 if TYPE_CHECKING:
     from teamstack_stacking.result import Interval, StackResult
-    from teamstack_stacking.worth import PlainMean, Worth
+    from teamstack_stacking.worth import TeamMean, Worth
 
 
 class LastRun(BaseModel):
@@ -43,7 +43,7 @@ class Changes:
     added_worth: Worth | None  # of all the new models together, to the plain mean
 
 
-def changes_since(result: StackResult, summary: Mapping[str, Any] | None, mean: PlainMean) -> Changes | None:
+def changes_since(result: StackResult, summary: Mapping[str, Any] | None, mean: TeamMean) -> Changes | None:
     """None where there is no earlier summary, or it is damaged."""
     try:
         last = LastRun.model_validate(summary)

@@ -14,7 +14,7 @@ from teamstack_stacking.numerics import logit, row_blocks
 if TYPE_CHECKING:
     from teamstack.tasks import Task
     from teamstack_stacking.result import StackResult
-    from teamstack_stacking.worth import PlainMean
+    from teamstack_stacking.worth import TeamMean
 
 MAX_RELIABILITY_BINS = 10
 # A bin with fewer predictions would draw only noise.
@@ -55,7 +55,7 @@ class Distributions:
     n_shifted: int
 
 
-def reliability(result: StackResult, mean: PlainMean, task: Task) -> dict[str, Curve]:
+def reliability(result: StackResult, mean: TeamMean, task: Task) -> dict[str, Curve]:
     return {
         "ensemble": _curve(result.probabilities, result.rows.targets, result.rows.weights, task),
         "plain mean": _curve(mean.probabilities, mean.judge.targets, mean.judge.weights, task),

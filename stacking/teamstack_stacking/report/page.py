@@ -21,7 +21,7 @@ from teamstack_stacking.report.distributions import distributions, reliability
 from teamstack_stacking.report.likeness import likeness
 from teamstack_stacking.report.suspects import Thumbnail, suspects
 from teamstack_stacking.report.team import team_results
-from teamstack_stacking.worth import PlainMean, finding, is_nothing
+from teamstack_stacking.worth import TeamMean, finding, is_nothing
 
 if TYPE_CHECKING:
     from teamstack.competition import Competition
@@ -37,7 +37,7 @@ def write_report(
 ) -> None:
     """`thumbnail` makes a small JPEG of an image file, or gives None."""
     task, classes, score = competition.task, competition.classes, result.steps[-1].score
-    mean = PlainMean(result.judge, {model.name: model.scored for model in result.models})
+    mean = TeamMean(result.judge, {model.name: model.scored for model in result.models})
     alike = likeness(result)
     team = team_results(result, mean, alike, task)
     chosen = result.answers if competition.metric.takes == "labels" else task.decide(result.probabilities)
@@ -76,6 +76,7 @@ def _templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # Each template is rendered once, so folding its constants costs more than it saves.
     )
     environment.globals |= {"Axis": charts.Axis, "points": charts.points, "count": count}
     environment.globals |= {"finding": finding, "is_nothing": is_nothing}

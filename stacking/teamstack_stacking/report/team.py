@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from teamstack.tasks import Task
     from teamstack_stacking.report.likeness import Likeness
     from teamstack_stacking.result import ModelResult, StackResult
-    from teamstack_stacking.worth import PlainMean, Worth
+    from teamstack_stacking.worth import TeamMean, Worth
 
 CONFIDENCE_CELLS = 100_000
 MIN_CONFIDENCE_ROWS = 1000
@@ -49,7 +49,7 @@ class TeamResults:
     members: list[MemberRow]
 
 
-def team_results(result: StackResult, mean: PlainMean, alike: Likeness | None, task: Task) -> TeamResults:
+def team_results(result: StackResult, mean: TeamMean, alike: Likeness | None, task: Task) -> TeamResults:
     def describe(model: ModelResult) -> ModelRow:
         return ModelRow(
             model.name,
