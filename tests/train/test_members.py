@@ -13,7 +13,7 @@ from planet_sample import PLANET_MEMBERS
 from teamstack.parts import read_part
 from teamstack.validation import check_team
 from teamstack_train import curves
-from teamstack_train.cache import read_square
+from teamstack_train.squares import read_square
 
 PLAIN = {"backbone": "test_resnet", "pretrained": False, "size": 16, "batch": 16, "workers": 0}
 

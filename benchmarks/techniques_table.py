@@ -1,0 +1,108 @@
+"""Which variants are compared, the rule that judges each comparison, and the table."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from techniques_data import SET_ASIDE, Sample
+from techniques_gains import Gain, paired_gains, row_scores, seed_deviation
+
+# Costs this close to 1 count as equal, and the technique then loses to the simpler recipe without it.
+SAME_COST = 0.1
+# Each row's title, the outcome with the technique, and the outcome without.
+COMPARISONS = {
+    "freezing: the head alone first": ("base", "unfrozen"),
+    "staged augmentation: strong, then mild": ("staged", "base"),
+    "strong augmentation throughout": ("strong", "base"),
+    "annealing: cosine, against a constant rate": ("base", "constant"),
+    "cyclic annealing, against one cosine": ("cyclic", "base"),
+    "TTA: flips, against one view": ("base", "base/one_view"),
+    "TTA: a zoom as well": ("base/zoomed", "base"),
+    "TTA: arithmetic mean, against geometric": ("base/arithmetic", "base"),
+    "quarter turns, against the mirror alone": ("turns", "mirror"),
+    "snapshots: the best 3 together": ("snapshots", "base"),
+    "weight averaging: the best 3": ("snapshots/averaged", "base"),
+    "weight averaging: EMA": ("base/ema", "base"),
+    "EMA under a constant rate": ("constant/ema", "constant"),
+    "class weights": ("balanced", "base"),
+    "spatial transformer": ("transformer", "base"),
+    "specialists": ("specialists", "base"),
+    "specialists, against their general network": ("specialists", "specialists/general"),
+    "bottleneck stacking, against fine-tuning": ("bottleneck", "base"),
+    "bottleneck: three networks, against one": ("bottleneck", "bottleneck/one"),
+    "mixup": ("mixup", "base"),
+    "hard examples": ("hard", "base"),
+    "label smoothing": ("smoothing", "base"),
+    "dehazing": ("dehaze", "base"),
+    "soft F2 loss": ("soft_f2", "base"),
+    "half the rate": ("half_rate", "base"),
+    "ConvNeXt-Atto, against ResNet-18": ("base", "resnet18"),
+}
+SAMPLE_COLUMNS = ("planet", "grocery")
+
+
+class Row(NamedTuple):
+    """``gains`` holds, for each data set, the gain in the metric and perhaps that in log loss."""
+
+    technique: str
+    gains: dict[str, list[Gain]]
+    cost: float | None
+    cross_fitted: bool = False
+    """The stack tries such a technique on each team and uses it only where it leads, so it stays unless it hurts."""
+
+    def data_sets(self, *signs: int) -> list[str]:
+        """Those on which the gains that are beyond noise have just these signs."""
+        return [name for name, gains in self.gains.items() if {gain.sign for gain in gains} - {0} == {*signs}]
+
+    @property
+    def verdict(self) -> str:
+        found = {"helps": self.data_sets(1), "hurts": self.data_sets(-1), "mixed on": self.data_sets(1, -1)}
+        return "; ".join(f"{word} {', '.join(names)}" for word, names in found.items() if names) or "cannot tell"
+
+    @property
+    def wanted(self) -> bool:
+        helps, hurts = bool(self.data_sets(1)), bool(self.data_sets(-1))
+        return helps if helps != hurts else self.cross_fitted or self.cost < 1 - SAME_COST
+
+
+def training_rows(samples: list[Sample]) -> Iterator[Row]:
+    gains, costs = ({title: {} for title in COMPARISONS} for _ in range(2))
+    for sample in samples:
+        outcomes = sample.outcomes()
+        scores = {
+            name: {seed: row_scores(sample.judge, each.probabilities) for seed, each in by_seed.items()}
+            for name, by_seed in outcomes.items()
+            if name != SET_ASIDE
+        }
+        deviation = seed_deviation(by_seed for name, by_seed in scores.items() if "/" not in name)
+        flips = ("base", "other_flips") if sample.turns else ("other_flips", "base")
+        for title, pair in COMPARISONS.items():
+            ours, theirs = flips if pair == ("turns", "mirror") else pair
+            if ours in scores and theirs in scores:
+                one_training = ours.split("/")[0] == theirs.split("/")[0]
+                found = paired_gains(sample.judge, scores[ours], scores[theirs], None if one_training else deviation)
+                seconds = [np.mean([each.seconds for each in outcomes[name].values()]) for name in (ours, theirs)]
+                gains[title][sample.name], costs[title][sample.name] = found, seconds[0] / seconds[1]
+    for title in filter(gains.get, COMPARISONS):
+        yield Row(title, gains[title], float(np.mean(list(costs[title].values()))))
+
+
+def markdown(rows: list[Row]) -> str:
+    """Gains are in hundredths: points of the metric, and per cent of the log loss."""
+    header = ["technique", "Planet F2", "Planet loss", "grocery accuracy", "grocery loss", "real predictions"]
+    lines = [[*header, "cost", "verdict", "default"], ["---"] * 9]
+    for row in rows:
+        cells = [row.technique]
+        for name in SAMPLE_COLUMNS:
+            cells += [*map(_cell, row.gains.get(name, [])), "", ""][:2]
+        others = {name: gains for name, gains in row.gains.items() if name not in SAMPLE_COLUMNS}
+        cells.append("<br>".join(f"{name} {', loss '.join(map(_cell, gains))}" for name, gains in others.items()))
+        lines.append([*cells, f"{row.cost:.2f}" if row.cost else "", row.verdict, "on" if row.wanted else "off"])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _cell(gain: Gain) -> str:
+    digits = 1 if gain.images > 0.005 else 2
+    value, images, seeds = (f"{100 * number:{sign}.{digits}f}" for number, sign in zip(gain, "+--", strict=True))
+    return f"{f'**{value}**' if gain.sign else value} ({images}{f', {seeds}' if gain.seeds else ''})"
