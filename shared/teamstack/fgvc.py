@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from teamstack.errors import DataError, Problem
+from teamstack.errors import DataError, Problem, shown
 from teamstack.files import read_text
+from teamstack.progress import doing
 
 MOST_BYTES = 2**30
 
@@ -48,7 +49,8 @@ class Fgvc:
 
 def read_fgvc(path: Path) -> Fgvc:
     try:
-        content = json.loads(read_text(path, MOST_BYTES), parse_float=lambda number: number.removesuffix(".0"))
+        with doing(f"Reading {shown(path)}"):
+            content = json.loads(read_text(path, MOST_BYTES), parse_float=lambda number: number.removesuffix(".0"))
     except json.JSONDecodeError as error:
         raise DataError(Problem(path, f"this is not JSON: {error.msg}", "Download it again.", error.lineno)) from None
     except (RecursionError, ValueError):

@@ -215,7 +215,11 @@ def _read_groups(table: Table, index: IdIndex, id_header: str, group: str, root:
         names = np.full(len(index), "", dtype=object)
         names[places] = cells
     else:
-        names = np.array(table.text(table.require(group)), dtype=object)
+        listed, column = table, table.require(group)
+        names = np.array(table.text(column), dtype=object)
+    if all(name in _ABSENT for name in names):
+        remedy = "Fill it in, or take `group` out of competition.yaml."
+        raise listed.error(f"no row has a group in the column {column!r}, so the folds would ignore groups", remedy)
     keys = [
         f"group {name}" if name not in _ABSENT else f"image {image}"
         for name, image in zip(names, index.ids, strict=True)

@@ -81,6 +81,7 @@ def test_a_group_column_is_no_class(contest):
         ("id,t\na,x\nb,NA\n", "multilabel", "", "row 3: 'NA' could be a tag"),
         ("a,cat\nb,dog\nc,cat\n", "multiclass", "", "no header"),
         ("id,t\na,road\nb,raod\n", "multilabel", "classes: [road, sea]", "row 3.*Did you mean 'road'"),
+        ("id,t,patient\na,x,\nb,y,NA\n", "multilabel", "group: patient", "no row has a group"),
         ("id,t\na,x\n", "multilabel", "flods: 3", "Did you mean 'folds'"),
         ("id,t\na,x\n", "multilabel", "folds: one", "folds is 'one'"),
         ("id,t\na,x\n", "regression", "", "'multilabel' or 'multiclass'"),
@@ -108,3 +109,9 @@ def test_an_exact_name_beats_another_ending_and_then_the_first_folder_wins(tmp_p
         (tmp_path / name).touch()
     found = find_images(["a", "b", "c", "d.png"], [tmp_path / "x", tmp_path / "y"], "{id}.jpg")
     assert found == [tmp_path / name for name in ("x/a.jpg", "y/b.jpg", "x/c.png", "y/d.png")]
+
+
+def test_a_groups_file_with_no_group_is_refused(contest, tmp_path):
+    (tmp_path / "groups.csv").write_text("id,group\na,\nb,\n")
+    with pytest.raises(DataError, match=r"groups\.csv: no row has a group"):
+        _ = contest("id,t\na,x\nb,y\n", more="group: groups.csv").train
