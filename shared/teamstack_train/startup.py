@@ -9,7 +9,7 @@ from typing import Any
 def import_large(name: str) -> Any:
     """Imports a library whose objects are then left out of garbage collection.
 
-    Torch and timm make about a million that never die. Searching them for cycles, again and again while they load
+    Torch and timm make over half a million that never die. Searching them for cycles, again and again while they load
     and once more at exit, takes a third of a short run.
     """
     if name in sys.modules or not gc.isenabled():

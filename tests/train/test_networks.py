@@ -62,6 +62,13 @@ def test_a_failed_download_names_the_remedy(name, monkeypatch):
         load_backbone(name)
 
 
+def test_weights_that_fit_one_size_alone_are_not_taken_for_a_failed_download(monkeypatch):
+    state = timm.create_model("resmlp_12_224").state_dict()
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", lambda *_, **__: state)
+    with pytest.raises(UsageError, match="fit only the `size`"):
+        load_backbone("resmlp_12_224", size=32)
+
+
 @pytest.mark.parametrize("name", LIBRARIES[:2])
 def test_a_local_file_stands_in_for_the_download(name, tmp_path):
     source = timm.create_model(name) if ":" not in name else torchvision.models.shufflenet_v2_x0_5()
