@@ -91,7 +91,7 @@ def planet(data: Path, _: bool) -> dict:
         gains.append(judge.contributions(answers) - fixed)
         figures["+".join(team)] = {"fixed_0.2": round(fixed.mean(), 5), "gain": bounds(judge, gains[-1])}
     both = np.concatenate(gains)
-    judge = Judge(judge.metric, np.empty((len(both), 0)), np.zeros(len(both), int))
+    judge = Judge(judge.metric, np.zeros((len(both), 1), np.uint8), np.zeros(len(both), int))
     return figures | {"gain": bounds(judge, both), "rules": {name: round(np.mean(v), 5) for name, v in rules.items()}}
 
 

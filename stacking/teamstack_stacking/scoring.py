@@ -92,10 +92,11 @@ class Judge:
         """The mean and its 95% interval. For a paired interval, pass a difference of two."""
         bundles, sizes, weights = self._resamples
         mean = float(contributions.mean())
-        # Departures from the mean lose nothing in single precision, which is several times as fast.
+        # Single precision is several times as fast, and enough for departures from the mean.
         departures = np.sort(weights @ (np.bincount(bundles, contributions) - mean * sizes).astype(np.float32))
-        low, high = np.interp(_ENDS, _PLACES, departures).tolist()
-        return Interval(mean, mean + low, mean + high)
+        ends = mean + np.interp(_ENDS, _PLACES, departures)
+        ends[np.abs(ends) < 1e-5 * np.ptp(ends)] = 0  # Rounding must not move an end at zero to one side of it.
+        return Interval(mean, *ends.tolist())
 
     def compared(self, named: Mapping[str, np.ndarray], reference: np.ndarray) -> list[Score]:
         """The score of each set of contributions, and its paired difference from `reference`."""

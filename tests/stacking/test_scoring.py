@@ -82,3 +82,11 @@ def test_a_new_built_in_metric_without_an_expansion_is_jackknifed_in_blocks(monk
     monkeypatch.delitem(INFLUENCES, "fbeta_macro")
     judge = Judge(metric, targets, np.arange(800) % 5)
     assert judge.units.max() < 20 and width(judge) == pytest.approx(expanded, rel=0.4)
+
+
+@pytest.mark.parametrize("rows", [30, 97, 600, 1000, 3001])
+@pytest.mark.parametrize("changed", [1, 2, 3])
+def test_an_interval_that_touches_zero_does_so_exactly(rows, changed):
+    judge = Judge(Metric("accuracy", TASKS["multiclass"]), random_targets("multiclass", rows, 3), np.zeros(rows, int))
+    gains = (np.arange(rows) < changed).astype(float)
+    assert judge.interval(gains).low == 0 == judge.interval(-gains).high
