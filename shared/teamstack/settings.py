@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
-from yaml.composer import Composer
+from yaml.parser import ParserError
+from yaml.scanner import ScannerError
 
 from teamstack.errors import DataError, Problem, suggestion
 from teamstack.files import read_text, write_text
@@ -15,6 +16,8 @@ from teamstack.files import read_text, write_text
 MOST_BYTES = 2**20
 MOST_DEPTH = 32
 MOST_VALUES = 200_000
+
+_ONLY_EMPTY: dict[str | None, Any] = {"": [("tag:yaml.org,2002:null", re.compile("^$"))]}
 
 Model = TypeVar("Model", bound=BaseModel)
 Value = TypeVar("Value")
@@ -33,16 +36,17 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 
 
-class _Loader(Composer, yaml.CSafeLoader):
+class _Loader(yaml.SafeLoader):
     """Reads `1e-3` as a number, refuses a repeated key, and keeps nesting within bounds.
 
-    libyaml scans, which is several times faster. Python composes, since libyaml's own composer has no limit of depth.
+    With `as_text` every value stays as typed, so that classes named `007`, `no` or `1e5` keep their names.
     """
 
-    def __init__(self, text: str) -> None:
-        yaml.CSafeLoader.__init__(self, text)
-        Composer.__init__(self)
+    def __init__(self, text: str, as_text: bool) -> None:
+        super().__init__(text)
         self.depth = 0
+        if as_text:
+            self.yaml_implicit_resolvers = _ONLY_EMPTY
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
@@ -76,16 +80,26 @@ class _Loader(Composer, yaml.CSafeLoader):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
 
 
-class _TextLoader(_Loader):
-    """Leaves every value as typed, so that classes named `007`, `no` or `1e5` keep their names."""
+class _QuickLoader(_Loader):
+    """libyaml scans, several times faster. Python still composes, since libyaml's composer has no limit of depth."""
+
+    def __init__(self, text: str, as_text: bool) -> None:
+        super().__init__("", as_text)
+        events = yaml.CSafeLoader(text)
+        vars(self).update(check_event=events.check_event, peek_event=events.peek_event, get_event=events.get_event)
 
 
-_TextLoader.yaml_implicit_resolvers = {"": [("tag:yaml.org,2002:null", re.compile("^$"))]}
+def _load(text: str, as_text: bool) -> Any:
+    try:
+        return _QuickLoader(text, as_text).get_single_data()
+    except (ScannerError, ParserError):
+        # libyaml refuses `{a:[1]}` and escapes that PyYAML and JSON write, and its messages do not name the character.
+        return _Loader(text, as_text).get_single_data()
 
 
 def parse_yaml(text: str, source: Path | str, as_text: bool = False) -> Any:
     try:
-        return yaml.load(text, _TextLoader if as_text else _Loader)
+        return _load(text, as_text)
     except Exception as error:  # Besides its own errors, PyYAML lets through whatever a value's tag provokes.
         mark = getattr(error, "problem_mark", None)
         message = f"cannot be read as YAML: {getattr(error, 'problem', None) or error}"

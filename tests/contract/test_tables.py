@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 import teamstack
 from teamstack import DataError, tables
@@ -129,7 +130,7 @@ def test_parquet_from_pandas_with_its_index_nulls_and_categories(tmp_path):
     ("text", "said"),
     [
         ("a: " + "[" * 40, "levels deep"),
-        ("a: " + "[" * 500_000, "levels deep|nesting depth"),
+        ("a: " + "[" * 500_000, "levels deep"),
         ("a: &a [*a]", "values"),
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)), "values"),
         ("a: 1\na: 2", "row 2.*given twice"),
@@ -138,6 +139,19 @@ def test_parquet_from_pandas_with_its_index_nulls_and_categories(tmp_path):
     ids=["deep", "very deep", "endless", "enormous", "repeated", "code"],
 )
 def test_yaml_past_its_limits_is_refused(tmp_path, text, said):
+    with pytest.raises(DataError, match=said):
+        read_yaml(saved(tmp_path, text, "a.yaml"))
+
+
+@pytest.mark.parametrize(
+    "text", ["a: {b:[1, 2]}", "a: {b:, c: 007}", r'{"note": "\ud83d\ude00"}', r'file: "caf\uDCE9"']
+)
+def test_yaml_that_libyaml_refuses_and_pyyaml_reads_still_opens(tmp_path, text):
+    assert read_yaml(saved(tmp_path, text, "a.yaml")) == yaml.safe_load(text)
+
+
+@pytest.mark.parametrize(("text", "said"), [("a:\n\tb: 1", r"row 2.*'\\t'"), ("a: [1, 2", "row 1")])
+def test_a_slip_in_yaml_is_named_with_its_row(tmp_path, text, said):
     with pytest.raises(DataError, match=said):
         read_yaml(saved(tmp_path, text, "a.yaml"))
 
