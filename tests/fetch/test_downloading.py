@@ -1,6 +1,8 @@
+import gc
 import gzip
 import json
 import time
+import tracemalloc
 import zlib
 from email.utils import formatdate
 
@@ -111,6 +113,22 @@ def test_caps_bytes_however_they_come(server, listing, fetch):
         }
     )
     assert list(fetch("--max-megabytes", 0.1).reasons.values()) == ["too-many-bytes"] * 4
+
+
+@pytest.mark.parametrize(("megabytes", "reason"), [(0.9, "too-many-bytes"), (2, "not-an-image")])
+def test_a_refused_body_is_freed_without_the_garbage_collector(server, listing, fetch, megabytes, reason):
+    url = server.serve("/", Reply(b"x" * 10**6, framed=False))
+    listing(train={"0": url})
+    fetch("--max-megabytes", megabytes)  # Loads the libraries.
+    listing(train={str(number): url for number in range(1, 13)})
+    gc.disable()  # The command line makes it run seldom.
+    tracemalloc.start()
+    try:
+        assert list(fetch("--max-megabytes", megabytes).reasons.values()) == [reason] * 12
+        assert tracemalloc.get_traced_memory()[0] < 5 * 10**6
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 @pytest.mark.parametrize(

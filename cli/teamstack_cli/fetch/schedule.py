@@ -99,6 +99,8 @@ class _Run:
                 await self._get_and_keep(download, url)
                 return True
             except FetchError as error:
+                # The tracebacks hold the body and lead back to `failed`, a cycle that is seldom collected.
+                error.__traceback__ = error.__context__ = None
                 failed[url] = error
         hopeful = [url for url, error in failed.items() if error.passing]
         if hopeful and download.retries < self._options.retries:
