@@ -1,11 +1,12 @@
 """What can be wrong with a user's files or command, and how it is told to them."""
 
 import difflib
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from teamstack.progress import say
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,13 @@ def reported() -> Iterator[None]:
         yield
     except (DataError, UsageError) as error:
         for cause in error.args:
-            print(f"error: {cause}", file=sys.stderr)
+            say(f"error: {cause}")
         raise SystemExit(error.status) from None
     except BrokenPipeError:
         raise SystemExit(1) from None
     except OSError as error:
         place = f"{shown(error.filename)}: " if isinstance(error.filename, str | Path) else ""
-        print(f"error: {place}{error.strerror or error}. Put that right, then run the command again.", file=sys.stderr)
+        say(f"error: {place}{error.strerror or error}. Put that right, then run the command again.")
         raise SystemExit(1) from None
 
 

@@ -31,13 +31,20 @@ def say(message: str) -> None:
 @contextmanager
 def doing(description: str) -> Iterator[None]:
     """Name a step that cannot be counted, once it has taken long enough for someone to wonder."""
-    timer = threading.Timer(_next_word_due() + _GRACE_SECONDS - time.monotonic(), say, [f"{description}..."])
+    due = _next_word_due() + _GRACE_SECONDS
+    if time.monotonic() >= due:  # A thread would race with the step, which may fork or name steps of its own.
+        say(f"{description}...")
+        yield
+        return
+    timer = threading.Timer(due - time.monotonic(), say, [f"{description}..."])
     timer.daemon = True
     timer.start()
     try:
         yield
     finally:
         timer.cancel()
+        if time.monotonic() >= due:  # It may be speaking, and must not do so after what follows.
+            timer.join()
 
 
 def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
