@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".avif", ".jp2", ".ppm")
+_RARE_ENDINGS = (".avif", ".jp2", ".ppm")  # Taken only where an image has no file of another kind.
+IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", *_RARE_ENDINGS)
 
 
 def image_stem(name: str) -> str:
@@ -27,7 +28,8 @@ def find_images(ids: Iterable[str], folders: Sequence[Path], pattern: str) -> li
 
     @cache
     def by_stem(subfolder: str) -> dict[str, Path]:
-        named = (pair for listing in listings(subfolder) for pair in sorted(listing.items(), reverse=True))
+        named = [pair for listing in listings(subfolder) for pair in sorted(listing.items(), reverse=True)]
+        named.sort(key=lambda pair: not pair[0].lower().endswith(_RARE_ENDINGS))
         return {stem: path for name, path in named if (stem := image_stem(name)) != name}
 
     def find(image: str) -> Path | None:

@@ -111,6 +111,14 @@ def test_an_exact_name_beats_another_ending_and_then_the_first_folder_wins(tmp_p
     assert found == [tmp_path / name for name in ("x/a.jpg", "y/b.jpg", "x/c.png", "y/d.png")]
 
 
+def test_a_rare_ending_is_taken_only_where_there_is_no_other(tmp_path):
+    for name in ("x/a.avif", "x/a.jpg", "x/b.JP2", "y/b.tif", "x/c.ppm", "y/c.avif"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    found = find_images("abc", [tmp_path / "x", tmp_path / "y"], "{id}")
+    assert found == [tmp_path / name for name in ("x/a.jpg", "y/b.tif", "x/c.ppm")]
+
+
 def test_a_groups_file_with_no_group_is_refused(contest, tmp_path):
     (tmp_path / "groups.csv").write_text("id,group\na,\nb,\n")
     with pytest.raises(DataError, match=r"groups\.csv: no row has a group"):
