@@ -133,7 +133,8 @@ def _is_finished(competition: Competition, model: Model) -> bool:
 
 def _select(competition: Competition, paths: Sequence[Path]) -> list[Path]:
     # The runner names one model after each job, and must not pay for listing all the others.
-    if all(path == model_place(competition.root, model_name(path)) and visible(path) for path in paths):
+    exact = (path == model_place(competition.root, model_name(path)) and path.name != ".." for path in paths)
+    if all(exact) and all(map(visible, paths)):
         return sorted(set(paths))
     folders, chosen = model_folders(competition), set()
     for given in paths:

@@ -47,6 +47,16 @@ def test_names_each_fault_and_blames_nobody_else(task, fault):
     assert {problem.file.parts[0] for problem in problems} == {"faulty"}
 
 
+@pytest.mark.parametrize("task", SCENES)
+def test_a_file_that_sticks_halfway_is_named_by_a_lone_witness(task):
+    competition, (sound, other) = simulate(Scene(task, rows=2000, test_rows=2000, models=("strong", "strong")))
+    files = {kind: file.values.copy() for kind, file in other.files().items()}
+    for values in files.values():
+        values[1000:] = values[0]
+    problems = audit(competition, [sound, model_of("faulty/stuck", **files)])
+    assert {problem.file.parts[0] for problem in problems} == {"faulty"}
+
+
 def test_fails_none_of_100_sound_teams():
     for seed in range(100):
         scene = random_scene(seed)

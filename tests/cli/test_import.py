@@ -63,6 +63,17 @@ def test_logits_in_one_file_for_each_fold(team, cli, tmp_path):
     assert_imported(competition, oof, test)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(("scale", "cell"), [("logits", np.inf), ("log", 1000)])
+def test_a_value_that_overflows_is_named_without_a_warning_from_numpy(workspace, guess, cli, tmp_path, scale, cell):
+    competition = workspace("multiclass")
+    values = np.log(guess(competition, "test"))
+    values[3, 1] = cell
+    frame(competition, competition.test_ids, values).to_csv(tmp_path / "t.csv")
+    result = cli("import", "a/b", "t.csv", "--scale", scale)
+    assert (result.status, "t.csv, row 5" in result.err) == (1, True)
+
+
 def test_arrays_need_their_order_confirmed_or_stated(team, cli, tmp_path):
     competition, oof, test = team
     (tmp_path / "oof_ids.txt").write_text("\n".join(competition.train.ids))

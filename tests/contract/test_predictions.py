@@ -123,6 +123,7 @@ def test_one_pass_lists_every_problem_and_stack_refuses_too(workspace, hand_in, 
         assert all(said in result.text for said in ("NaN", "outside 0 to 1", "id missing", "test file is missing"))
     assert cli("validate", "e/sound").status == cli("validate", "members/e/predictions/sound/oof.parquet").status == 0
     assert cli("validate", "e/suond").status == 2
+    assert cli("validate", competition.root / "members/e/predictions/..").status == 0
 
 
 def test_a_model_with_some_folds_is_pending_and_blocks_nobody(workspace, hand_in):

@@ -168,6 +168,7 @@ def _labels_confirm_order(values: np.ndarray, targets: np.ndarray) -> bool:
     return bool(np.trace(correlation) >= best - 1e-6 and np.diag(correlation).mean() > 3 / np.sqrt(usable.sum()))
 
 
+@np.errstate(invalid="ignore", over="ignore")  # What becomes NaN or infinite is reported next, with its row.
 def to_probabilities(
     competition: Competition, table: Table, values: np.ndarray, mapping: Mapping, scale: str | None
 ) -> tuple[np.ndarray, str]:

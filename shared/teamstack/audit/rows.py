@@ -141,8 +141,8 @@ def _local(values: Array, reference: Array, where: Array) -> float:
 
 
 def _is_unaffected(witness: SampledFile, suspect: SampledFile, majority: Majority, where: Array) -> bool:
+    if witness.kind == "test" and len(majority.witnesses(suspect)) == 1:
+        return True  # it has at most the suspect to be compared with
     reference = majority.reference(witness)
     assert reference is not None
-    if witness.kind == "test" and len(majority.witnesses(suspect)) == 1:
-        return True  # it has only the suspect to be compared with
     return _local(witness.sketch(), reference, where) >= 0.6 * correlation(witness.sketch(), reference)
