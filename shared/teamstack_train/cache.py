@@ -22,7 +22,7 @@ from teamstack.files import atomic_path, locked
 from teamstack.progress import say, track
 from teamstack_train.images import Pixels, UnopenedImage, UnreadableImage
 from teamstack_train.reading import read_ahead
-from teamstack_train.squares import conform, read_square
+from teamstack_train.squares import READER_VERSION, conform, read_square
 
 if TYPE_CHECKING:  # The settings load pydantic.
     from teamstack_train.settings import Fit
@@ -107,7 +107,8 @@ def _stamp(path: Path | None) -> tuple[int, int, bool]:
         status = path.stat()
     except OSError:
         return _NOT_READ, 0, False
-    return status.st_size, status.st_mtime_ns, False
+    # To another version every file looks changed, so rows are replaced in place and no second cache takes up the disk.
+    return status.st_size, status.st_mtime_ns + READER_VERSION, False
 
 
 def _first_readable(paths: Sequence[Path | None], size: int, fit: "Fit", label: str) -> Pixels:

@@ -12,6 +12,10 @@ from teamstack_train.images import Pixels, read_image
 if TYPE_CHECKING:  # The settings load pydantic.
     from teamstack_train.settings import Fit
 
+# Raise this whenever `read_square` gives other pixels for some file, or reads one that it refused: the caches of images
+# and of features then fill themselves again. The first release counts as 0.
+READER_VERSION = 1
+
 
 def read_square(path: Path, size: int, fit: "Fit" = "squash") -> Pixels:
     """One image, exactly as the cache would hold it."""

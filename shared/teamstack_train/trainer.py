@@ -204,7 +204,15 @@ class Trainer:
     def _resume(self, path: Path) -> None:
         sections, header = storage.load(path)
         self.curves = header["curves"]
-        self.learner.restore(self.laps[len(self.curves) - 1].stage, sections, header)
+        try:
+            self.learner.restore(self.laps[len(self.curves) - 1].stage, sections, header)
+        except RuntimeError as error:
+            if "state_dict" not in str(error):  # A full memory is one too.
+                raise
+            raise DataError(
+                f"{path} does not fit the network, as when the images now have other bands. "
+                "Delete it, and the fold starts again."
+            ) from error
         # Early checkpoints hold one list for both purposes.
         for name, kept in (("best", self.best), ("restart" if "restart" in header else "best", self.restart)):
             kept.losses = header[name][: kept.keep]

@@ -101,6 +101,15 @@ def test_only_what_the_cache_lacks_is_extracted(frozen, paths, extracted, tmp_pa
     torch.testing.assert_close(found, frozen().features(paths, views.mirror()))
 
 
+def test_features_of_what_an_earlier_reader_saw_are_replaced(frozen, paths, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(feature_cache, "READER_VERSION", 0)
+        patch.setattr("teamstack_train.extras.frozen.read_square", lambda _, size, fit: np.zeros((size, size, 3), "u1"))
+        misread = cached(frozen(), paths)
+    expected = frozen().features(paths, views.mirror())
+    assert not torch.equal(misread, expected) and torch.equal(cached(frozen(), paths), expected)
+
+
 def test_an_interrupted_extraction_carries_on_and_a_finished_one_loads_no_network(frozen, paths, extracted):
     def stopping(some, shown):
         if extracted:

@@ -16,6 +16,7 @@ from teamstack_train.cache import ImageSet, cached_images
 from teamstack_train.examples import Examples
 from teamstack_train.feed import Feed
 from teamstack_train.folds import FoldData
+from teamstack_train.images import UnreadableImage
 from teamstack_train.reading import read_ahead
 from teamstack_train.squares import read_square
 
@@ -51,6 +52,20 @@ def test_only_changed_files_are_decoded_again(paths, tmp_path, decoded):
     decoded.clear()
     assert reds(cached_images(paths, 8, tmp_path)) == [0, 1, 77, 3]
     assert decoded == {"0"}
+
+
+def test_what_an_earlier_reader_misread_or_refused_is_replaced_in_the_same_cache(paths, tmp_path, monkeypatch):
+    def misread(path, size, fit):
+        if path == paths[3]:
+            raise UnreadableImage("damaged", str(path))
+        return read_square(path, size, fit) + 100
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "READER_VERSION", 0)
+        patch.setattr(cache, "read_square", misread)
+        assert reds(cached_images(paths, 8, tmp_path)) == [100, 101, 102, 104, 105]
+    assert reds(cached_images(paths, 8, tmp_path)) == [0, 1, 2, 3, 4, 5]
+    assert len(list(tmp_path.glob("images/*"))) == 1
 
 
 @pytest.mark.parametrize("call", ["read_bytes", "stat"])

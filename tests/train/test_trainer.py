@@ -254,6 +254,14 @@ def test_a_run_resumes_at_another_precision(first, then, optimiser, tiny, exampl
     assert (taken[0], resumed.curves[-1]["train_loss"]) == (8, pytest.approx(expected, rel=0.05))
 
 
+def test_a_checkpoint_from_images_of_other_bands_is_explained(tiny, examples, tmp_path):
+    data, settings = examples(), tiny(checkpoint_seconds=0)
+    Trainer(SIMPLE, settings, data, checkpoint=tmp_path / "c").fit()
+    four_bands = replace(data, images=ImageSet.of(data.images.parts[0][..., [0, 1, 2, 0]]))
+    with pytest.raises(DataError, match="Delete it, and the fold starts again"):
+        Trainer(SIMPLE, settings, four_bands, checkpoint=tmp_path / "c").fit()
+
+
 def test_snapshots_come_only_from_stages_that_train_what_the_last_does(tiny, examples):
     stages = [Stage(name, 1, constant(0.01)) for name in ("early", "late")]
     trainer = Trainer(Recipe([Stage("head", 1, constant(0.01), train=HEAD), *stages], snapshots=3), tiny(), examples())

@@ -19,6 +19,7 @@ from teamstack.files import fingerprint, locked
 from teamstack.progress import track
 from teamstack_train import storage
 from teamstack_train.extras.frozen import Frozen
+from teamstack_train.squares import READER_VERSION
 from teamstack_train.views import View, render
 
 ROWS_A_FILE = 256
@@ -34,7 +35,7 @@ class ImageFiles:
     def __init__(self, paths: Sequence[Path | None], label: str, name: str = "") -> None:
         self.label, self.name = label, fingerprint(label, name)
         self.runs = in_runs(paths)
-        self.digests = [fingerprint(*map(_stamp, run)) for run in self.runs]
+        self.digests = [fingerprint(str(READER_VERSION), *map(_stamp, run)) for run in self.runs]
 
 
 @dataclass(frozen=True)
