@@ -50,4 +50,8 @@ def _to_hide(absent: np.ndarray, absent_in_test: np.ndarray) -> np.ndarray:
 
     for model, wanted in zip(gaps.T, absent_in_test.sum(axis=0), strict=True):
         model[np.flatnonzero(~model)[: max(0, round(scale * wanted) - model.sum())]] = True
-    return gaps[np.argsort(order)] & ~absent
+    hidden = gaps[np.argsort(order)] & ~absent
+    # A model that has any test image must keep a labelled one, or there may be nothing left to fit on.
+    for model in np.flatnonzero(gaps.all(axis=0)):
+        hidden[order[~absent[order, model]][-1:], model] = False
+    return hidden

@@ -51,8 +51,8 @@ def notes_on(
         notes.append(f"One more candidate in the selection is the {OOF_STACK} of {stacked}.")
     if hidden:
         notes.append(
-            f"More test images than scored ones are missing from {some(hidden, 4)}. As large a share of the scored rows"
-            " was hidden from each, so the ensemble and its scores allow for that."
+            f"Test images are missing from {some(hidden, 4)}. Scored rows were hidden from each to match, so the"
+            " ensemble and its scores allow for that."
         )
     if competition.choices.second_level and not with_oof:
         notes.append(f"`second_level` in {CHOICES_FILE} was not used: it needs models with out-of-fold files.")

@@ -155,10 +155,11 @@ def test_a_mistake_in_a_teams_own_model_is_explained(team, cli, tmp_path, entry,
     assert failed.status == 1 and message in failed.err and "stacking.yaml" in failed.err
 
 
-def test_a_record_of_format_1_still_gives_its_answers(team, cli, tmp_path, monkeypatch):
-    """The files in format_1/ must never be made anew: they stand for the runs that teams have kept."""
+@pytest.mark.parametrize("version", range(1, record.FORMAT_VERSION + 1))
+def test_a_record_of_each_format_still_gives_its_answers(version, team, cli, tmp_path, monkeypatch):
+    """The files in format_*/ must never be made anew: they stand for the runs that teams have kept."""
     competition, _ = team("multilabel", "f2", rows=30, models=0)
-    kept = Path(__file__).parent / "format_1"
+    kept = Path(__file__).parent / f"format_{version}"
     assert cli("apply", kept, kept, "--out", "answers.csv").status == 0
     assert (tmp_path / "answers.csv").read_text() == (kept / "submission.csv").read_text()
 
@@ -169,7 +170,7 @@ def test_a_record_of_format_1_still_gives_its_answers(team, cli, tmp_path, monke
     expected = np.transpose([table.numbers(name) for name in recipe.classes])
     np.testing.assert_allclose(recipe.ensemble.predict(arrays, competition.task), expected, atol=1e-4)
 
-    monkeypatch.setattr(record, "FORMAT_VERSION", 0)
+    monkeypatch.setattr(record, "FORMAT_VERSION", version - 1)
     assert "newer teamstack" in cli("apply", kept, kept, "--out", "answers.csv").err
 
 

@@ -267,6 +267,16 @@ def test_the_score_allows_for_images_that_are_missing_from_the_test_set_alone(te
     assert [name in note for name in summary["models"]] == [share > 0 for share in lost]
 
 
+@pytest.mark.parametrize(("models", "holdout_only"), [(1, 0), (2, 0), (2, 1), (1, 1)])
+def test_a_model_that_lacks_all_test_images_but_one_still_stacks(team, models, holdout_only):
+    def lose_images(models, _):
+        models["member0/model000"]["test"][1:] = np.nan
+
+    competition, _ = team("multiclass", "logloss", 90, 4, models, 60, holdout_only, edit=lose_images, test_rows=400)
+    result, _ = stack(competition)
+    np.testing.assert_allclose(result.test_probabilities.sum(axis=1), 1, atol=1e-5)
+
+
 def test_where_the_stack_of_the_models_with_folds_lacks_an_image_the_others_answer():
     stack = PlainMean(["folds"], np.float32([0.9, 0.1]))
     candidates = Candidates(["folds", "other"], None, stack, stack.fallback)
