@@ -1,12 +1,14 @@
 """A first model for any task: a pretrained backbone, its head alone and then the whole network."""
 
+from pydantic import Field
+
 from teamstack_train import HEAD, ModelSettings, Recipe, Stage, augment, run, schedules, views
 from teamstack_train.optimisers import adam
 
 
 class Settings(ModelSettings):
-    head_rate: float = 1e-2
-    # All eight flips and turns. False leaves the mirror alone, for photos with an up and a down.
+    head_rate: float = Field(1e-2, gt=0)
+    # All eight flips and turns. False keeps only the mirror, for classes that differ by which way is up.
     turns: bool = True
 
 
@@ -20,6 +22,7 @@ def recipe(settings: Settings) -> Recipe:
         ],
         optimiser=adam(weight_decay=0.01),
         views=views.d4() if settings.turns else views.mirror(),
+        view_mean="arithmetic",
     )
 
 

@@ -48,7 +48,7 @@ def test_the_starter_learns_and_marks_what_it_lacked(pictured, member, task, tmp
     assert roc_auc_score(competition.train.targets[had], model.oof.values[had]) > 0.9
     had = ~model.test.missing
     assert roc_auc_score(competition.train.targets[:12][had], model.test.values[had]) > 0.9
-    (run,) = (tmp_path / ".teamstack/runs/starter/resnet18").iterdir()
+    (run,) = (tmp_path / ".teamstack/runs/starter/convnext_atto").iterdir()
     assert (run / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert len((run / "fold_2/curves.csv").read_text().splitlines()) == 1 + 8
 
