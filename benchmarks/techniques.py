@@ -26,8 +26,8 @@ ONLY_ON = {"specialists": "grocery", "smoothing": "grocery", "dehaze": "planet",
 
 
 def plan(both: list[Sample], seeds: int) -> list[tuple[Sample, str, int]]:
-    """Every technique is measured once before any is measured again. Most comparisons use the base, so it gets more."""
-    runs = [(run, seed) for seed in range(seeds) for run in RUNS] + [("base", seeds), ("base", seeds + 1)]
+    """Every technique is measured once before any is measured again. The base gets one more seed."""
+    runs = [(run, seed) for seed in range(seeds) for run in RUNS] + [("base", seeds)]
     return [
         (sample, run, seed) for run, seed in runs for sample in both if ONLY_ON.get(run, sample.name) == sample.name
     ]
@@ -48,7 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this folder, and leave it")
-    parser.add_argument("--seeds", type=int, default=1, help="trainings of each variant (default: 1)")
+    parser.add_argument("--seeds", type=int, default=2, help="trainings of each variant (default: 2)")
     parser.add_argument("--no-training", action="store_true", help="make the table from what --keep holds so far")
     parser.add_argument("--quick", action="store_true", help="a few steps of each: shows only that everything runs")
     options = parser.parse_args()

@@ -19,6 +19,7 @@ from techniques_training import train_recipe
 
 OUR_MEMBERS = Path(__file__).resolve().parents[1] / "members"
 FRESH_SEED = 100
+CHECKS = ("starter:planet", "starter:grocery", "modern:planet")
 # Each member keeps its own epochs, and `starter` its own backbone and rate too.
 SCALED_DOWN = {"starter": {"size": 96}, "modern": {"size": 64, "backbone": "convnext_atto.d2_in1k"}}
 
@@ -50,17 +51,21 @@ def main() -> None:
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("members", type=Path, metavar="MEMBERS")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this folder, and leave it")
+    parser.add_argument("--only", choices=CHECKS, help="one of the comparisons")
+    parser.add_argument("--size", type=int, help="in place of 96 pixels for starter and 64 for modern")
     parser.add_argument("--quick", action="store_true", help="a few steps of each: shows only that everything runs")
     options = parser.parse_args()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         work = (options.keep or Path(scratch)).resolve() / "confirm"
-        planet, grocery = samples(options.data.resolve(), work, 3, FRESH_SEED)
+        both = {sample.name: sample for sample in samples(options.data.resolve(), work, 3, FRESH_SEED)}
         figures = {}
-        for name, sample in (("starter", planet), ("starter", grocery), ("modern", planet)):
-            changes = SCALED_DOWN[name] | ({"size": 32, "epochs": 0.1} if options.quick else {})
-            both = [outcome(folder / name, sample, changes) for folder in (OUR_MEMBERS, options.members)]
-            figures[f"{name} on {sample.name}"] = compare(sample, *both)
+        for check in [options.only] if options.only else CHECKS:
+            name, sample = check.split(":")
+            changes = SCALED_DOWN[name] | ({"size": options.size} if options.size else {})
+            changes |= {"size": 32, "epochs": 0.1} if options.quick else {}
+            outcomes = [outcome(folder / name, both[sample], changes) for folder in (OUR_MEMBERS, options.members)]
+            figures[check] = compare(both[sample], *outcomes)
     print(json.dumps(figures))
 
 

@@ -12,8 +12,8 @@ from teamstack.config import CompetitionConfig
 from teamstack.files import atomic_path
 from teamstack.folds import make_folds, write_folds
 from teamstack_cli.setup.presets import PRESETS
+from teamstack_stacking.scored_rows import judge_for
 from teamstack_stacking.scoring import Judge
-from teamstack_stacking.stack import judge_for
 
 # In place of probabilities, which of a random tenth of the training photos a network got right without having seen
 # them. That is what cross-validation would score.

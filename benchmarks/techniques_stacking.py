@@ -17,7 +17,8 @@ from teamstack.validation import check_team
 from teamstack_stacking import oof_stack
 from teamstack_stacking.decisions.rules import rules_for
 from teamstack_stacking.result import StackResult
-from teamstack_stacking.stack import judge_for, stack_team
+from teamstack_stacking.scored_rows import judge_for
+from teamstack_stacking.stack import stack_team
 from techniques_data import Sample
 from techniques_gains import BySeed, Gain, paired_gains, row_scores
 from techniques_table import Row

@@ -82,7 +82,8 @@ def training_rows(samples: list[Sample]) -> Iterator[Row]:
             if ours in scores and theirs in scores:
                 one_training = ours.split("/")[0] == theirs.split("/")[0]
                 found = paired_gains(sample.judge, scores[ours], scores[theirs], None if one_training else deviation)
-                seconds = [np.mean([each.seconds for each in outcomes[name].values()]) for name in (ours, theirs)]
+                # Other work on the machine only ever adds seconds.
+                seconds = [min(each.seconds for each in outcomes[name].values()) for name in (ours, theirs)]
                 gains[title][sample.name], costs[title][sample.name] = found, seconds[0] / seconds[1]
     for title in filter(gains.get, COMPARISONS):
         yield Row(title, gains[title], float(np.mean(list(costs[title].values()))))
