@@ -18,7 +18,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from measuring import TEAMSTACK, measure
-from serving_by_hand import CLASSES, FOLDS
+from serving_by_hand import BACKBONE, CLASSES, FOLDS
 from simulated_team import random_targets, write_workspace
 from teamstack.progress import say
 from teamstack_cli.output import print_table
@@ -74,7 +74,7 @@ def prepare(folder: Path, kind: Kind) -> list[str]:
     linked(folder, KINDS[0], TRAIN_ROWS, "train")
     linked(folder, KINDS[0], TEST_ROWS, "test")
     shutil.copytree(STARTER, folder / "members/starter", ignore=shutil.ignore_patterns("predictions"))
-    settings = {"pretrained": False, "size": kind.size, "turns": kind.views == 8}
+    settings = {"backbone": BACKBONE, "pretrained": False, "size": kind.size, "turns": kind.views == 8}
     return ["train", "starter", *(f"--set={key}={value}" for key, value in settings.items())]
 
 

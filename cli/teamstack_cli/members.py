@@ -110,6 +110,12 @@ def find_models(competition: "Competition", name: str) -> list[ModelRef]:
 
 
 def find_model(competition: "Competition", name: str) -> ModelRef:
+    """One model to use. Its settings were saved with it, so its file may have been renamed or deleted since."""
+    member, _, model = name.partition("/")
+    folder, trained = competition.root / "members" / member, competition.state_dir / "runs" / member
+    if trained / model in visible(trained) and folder in trainable_folders(folder.parent):
+        files = {each.file.stem: each.file for each in Member.at(folder).models()}
+        return ModelRef(Member.at(folder), files.get(model, folder / "models" / f"{model}.yaml"))
     models = find_models(competition, name)
     if len(models) > 1:
         raise UsageError(f"name one model: {', '.join(model.name for model in models)}.")

@@ -29,7 +29,10 @@ def test_a_stored_workspace_validates_predicts_and_resumes(archive, cli, tmp_pat
     np.testing.assert_allclose(team.models[0].oof.values, oof, atol=1e-6)
     np.testing.assert_allclose(team.models[0].test.values, stored(tmp_path / "expected_test.csv"), atol=1e-6)
 
+    # A later release may rename or drop an example's model file, and the trained networks must outlive it.
+    hidden = (tmp_path / "members/own/models/finished.yaml").rename(tmp_path / "finished.yaml")
     assert cli("predict", "own/finished", "images/24.png", "images/25.png", "--out", "now.csv").status == 0
+    hidden.rename(tmp_path / "members/own/models/finished.yaml")
     np.testing.assert_allclose(stored(tmp_path / "now.csv"), stored(tmp_path / "predicted.csv"), atol=1e-4)
 
     result = cli("train", "own")
