@@ -61,9 +61,11 @@ class Row(NamedTuple):
         return "; ".join(f"{word} {', '.join(names)}" for word, names in found.items() if names) or "cannot tell"
 
     @property
-    def wanted(self) -> bool:
+    def default(self) -> str:
         helps, hurts = bool(self.data_sets(1)), bool(self.data_sets(-1))
-        return helps if helps != hurts else self.cross_fitted or self.cost < 1 - SAME_COST
+        if self.cross_fitted:
+            return "off" if hurts and not helps else "tried"
+        return "on" if (helps if helps != hurts else self.cost < 1 - SAME_COST) else "off"
 
 
 def training_rows(samples: list[Sample]) -> Iterator[Row]:
@@ -99,7 +101,7 @@ def markdown(rows: list[Row]) -> str:
             cells += [*map(_cell, row.gains.get(name, [])), "", ""][:2]
         others = {name: gains for name, gains in row.gains.items() if name not in SAMPLE_COLUMNS}
         cells.append("<br>".join(f"{name} {', loss '.join(map(_cell, gains))}" for name, gains in others.items()))
-        lines.append([*cells, f"{row.cost:.2f}" if row.cost else "", row.verdict, "on" if row.wanted else "off"])
+        lines.append([*cells, f"{row.cost:.2f}" if row.cost else "", row.verdict, row.default])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
