@@ -3,10 +3,12 @@
 `pyarrow.array` and `to_numpy` import pandas, which takes longer than checking a small team's files.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 import pyarrow as pa
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def from_numpy(values: np.ndarray) -> pa.Array:
