@@ -38,6 +38,7 @@ BENCHMARKS = [
     Benchmark("train_speed.py", "--quick"),
     Benchmark("cache_memory.py"),
     Benchmark("bottleneck_memory.py"),
+    Benchmark("techniques.py DATA"),
     Benchmark("planet_sample.py DATA/planet_sample"),
     Benchmark("planet_sample.py DATA/planet_sample --eight"),
     Benchmark("grocery.py DATA/grocery"),

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from teamstack.arrow import as_numpy, from_numpy, text_scalar
+from teamstack.arrow import as_numpy, from_numpy, in_one_piece, text_scalar
 from teamstack.errors import Problem, count, some
 from teamstack.tables import Table
 
@@ -59,17 +59,26 @@ class IdIndex:
         whole = pa.ListArray.from_arrays(bounds, self.arrow.take(from_numpy(self.order)))
         return pc.binary_join(whole, text_scalar("\n"))[0].as_buffer().to_pybytes()
 
+    @cached_property
+    def in_order(self) -> np.ndarray:
+        """What `locate` gives for a table with just these ids in this order, which most are."""
+        places = np.arange(len(self))
+        places.flags.writeable = False
+        return places
+
     def locate(self, table: Table, column: str) -> np.ndarray:
         """For each row of the table, the place of its id among these, or -1."""
+        if table.columns[column].type == pa.string() and in_one_piece(table.columns[column]).equals(self.arrow):
+            return self.in_order
         given = table.arrow_text(column)
-        if given.equals(self.arrow):
-            return np.arange(len(given))
-        return as_numpy(pc.index_in(given, value_set=self.arrow))
+        return self.in_order if given.equals(self.arrow) else as_numpy(pc.index_in(given, value_set=self.arrow))
 
     def problems(
         self, table: Table, column: str, places: np.ndarray, wanted: np.ndarray | None = None
     ) -> list[Problem]:
         """Extra, repeated and missing ids. `wanted` marks those that must be there; by default all."""
+        if places is self.in_order:
+            return []
         times = np.bincount(places[places >= 0], minlength=len(self))
         extra = np.flatnonzero(places < 0)
         lacking = (times == 0) if wanted is None else (times == 0) & wanted

@@ -52,15 +52,17 @@ def check_table(competition: Competition, table: Table, kind: str) -> tuple[Pred
     folds_done, wanted = list[int](), None
     if kind == "oof":
         # Whole folds that are absent have not been trained yet; that is no fault.
-        seen = np.bincount(competition.folds[places[places >= 0]], minlength=competition.n_folds) > 0
-        folds_done, wanted = np.flatnonzero(seen).tolist(), seen[competition.folds]
+        folds_done = list(range(competition.n_folds))
+        if places is not index.in_order:
+            seen = np.bincount(competition.folds[places[places >= 0]], minlength=competition.n_folds) > 0
+            folds_done, wanted = np.flatnonzero(seen).tolist(), seen[competition.folds]
         problems += fold_problems(competition, table, fold_column, places)
     problems += index.problems(table, id_column, places, wanted)
     if problems:
         raise DataError(*problems)
 
     values[lacking] = np.nan
-    if not np.array_equal(places, np.arange(len(index))):
+    if places is not index.in_order:
         in_file, in_file_lacking = values, lacking
         values = np.full((len(index), in_file.shape[1]), np.nan, dtype=np.float32)
         lacking = np.ones(len(index), dtype=bool)
@@ -166,6 +168,8 @@ def fold_problems(
     """With `any_numbering`, the team's split under other numbers passes."""
     if column is None:
         return [table.problem("there is no column 'fold'", "Add the number of the fold that each row was held out in.")]
+    if places is competition.train.index.in_order and np.array_equal(table.numbers(column), competition.folds):
+        return []
     try:
         stated = read_fold_numbers(table, column)
     except DataError as error:
