@@ -22,7 +22,7 @@ def targets(path: str, task: str) -> pd.DataFrame:
     frame = read(path).drop(columns="patient", errors="ignore")
     if "label" not in frame:
         return frame
-    return pd.get_dummies(frame["label"]) if task == "multiclass" else frame["label"].fillna("").str.get_dummies(" ")
+    return pd.get_dummies(frame["label"]) if task == "multiclass" else frame["label"].str.get_dummies(" ")
 
 
 def scored(truth: pd.DataFrame, answer: pd.DataFrame, metric: str) -> float:
