@@ -1,5 +1,6 @@
 """A sigmoid or softmax applied to what were already probabilities."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -92,7 +93,7 @@ def _is_no_mere_caution(truth: Array, undone: Array) -> bool:
 
 def _floor(classes: int, is_multiclass: bool) -> float:
     """A little under the least value that a softmax, or a sigmoid, makes of probabilities."""
-    return 0.9 / (np.e + classes) if is_multiclass else 0.49
+    return 0.9 / (math.e + classes) if is_multiclass else 0.49
 
 
 def _undo_sigmoid(values: Array) -> Array | None:
