@@ -94,15 +94,18 @@ def suitable_models(competition: "Competition") -> tuple[list[ModelRef], list[Da
     return models, errors
 
 
-def find_models(competition: "Competition", name: str) -> list[ModelRef]:
-    """The models that `MEMBER` or `MEMBER/MODEL` stands for."""
+def find_models(competition: "Competition", name: str, or_trained: bool = False) -> list[ModelRef]:
+    """The models that `MEMBER` or `MEMBER/MODEL` stands for. With `or_trained`, networks stand in for a file."""
     member, _, model = name.strip("/").removeprefix("members/").partition("/")
     folders = {folder.name: folder for folder in trainable_folders(competition.root / "members")}
     if member not in folders:
         hint = suggestion(member, folders)
         raise UsageError(f"there is no members/{member}/train.py. {hint}`teamstack train` lists the choices.")
-    models = Member.at(folders[member]).models()
+    owner = Member.at(folders[member])
+    models = owner.models()
     chosen = [each for each in models if not model or each.file.stem == Path(model).name.removesuffix(".yaml")]
+    if not chosen and or_trained and model in [run.name for run in visible(competition.runs_dir / member)]:
+        return [ModelRef(owner, owner.folder / "models" / f"{model}.yaml")]
     if not chosen:
         hint = suggestion(model, [each.file.stem for each in models])
         raise UsageError(f"there is no members/{member}/models/{model or 'MODEL'}.yaml. {hint}".strip())
@@ -111,12 +114,7 @@ def find_models(competition: "Competition", name: str) -> list[ModelRef]:
 
 def find_model(competition: "Competition", name: str) -> ModelRef:
     """One model to use. Its settings were saved with it, so its file may have been renamed or deleted since."""
-    member, _, model = name.partition("/")
-    folder, trained = competition.root / "members" / member, competition.state_dir / "runs" / member
-    if trained / model in visible(trained) and folder in trainable_folders(folder.parent):
-        files = {each.file.stem: each.file for each in Member.at(folder).models()}
-        return ModelRef(Member.at(folder), files.get(model, folder / "models" / f"{model}.yaml"))
-    models = find_models(competition, name)
+    models = find_models(competition, name, or_trained=True)
     if len(models) > 1:
         raise UsageError(f"name one model: {', '.join(model.name for model in models)}.")
     return models[0]

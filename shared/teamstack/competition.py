@@ -154,6 +154,10 @@ class Competition:
     def cache_dir(self) -> Path:
         return self.state_dir / "cache"
 
+    @property
+    def runs_dir(self) -> Path:
+        return self.state_dir / "runs"
+
     def image_paths(self, split: str, folders: Sequence[Path | str] = (), pattern: str = "") -> list[Path | None]:
         """Each id's image, or None where it is absent. `folders` and `pattern` stand in for the configured ones."""
         ids, key = self.ids(split), f"{split}_images"

@@ -101,7 +101,7 @@ class Job:
         if model_file.parent.name != "models":
             raise UsageError(f"expected a file such as members/MEMBER/models/MODEL.yaml, got {model_file}.")
         writer = PredictionWriter(competition, f"{member}/{model}", key, settings)
-        work_dir = competition.state_dir / "runs" / member / model
+        work_dir = competition.runs_dir / member / model
         return cls(competition, member, model, model_file, settings, key, writer, work_dir)
 
 

@@ -110,14 +110,20 @@ def _fbeta_rows(metric: Metric, targets: np.ndarray, answer: np.ndarray) -> np.n
     return _f_score(metric.beta, *counts)
 
 
+def nonzero_cells(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.nonzero`, which takes ten times as long on two axes, or on anything but booleans."""
+    return np.divmod(np.flatnonzero(table.astype(bool)), table.shape[1])
+
+
 def _class_counts(targets: np.ndarray, answer: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
     """Hits, true rows and chosen rows for each class."""
     width = targets.shape[1]
     if width < 64:
         return [np.einsum("n,nc->c", weights.astype(float), part) for part in (targets * answer, targets, answer)]
-    true, chosen = (np.flatnonzero(part != 0) for part in (targets, answer))  # Few of so many cells are set.
-    hits = true[answer[np.divmod(true, width)] != 0]
-    return [np.bincount(cells % width, weights[cells // width], width) for cells in (hits, true, chosen)]
+    true, chosen = nonzero_cells(targets), nonzero_cells(answer)  # Few of so many cells are set.
+    is_hit = answer[true] != 0
+    hits = true[0][is_hit], true[1][is_hit]
+    return [np.bincount(classes, weights[rows], width) for rows, classes in (hits, true, chosen)]
 
 
 def _fbeta_macro(metric: Metric, targets: np.ndarray, answer: np.ndarray, weights: np.ndarray) -> float:

@@ -11,7 +11,7 @@ from teamstack.arrow import from_numpy
 from teamstack.errors import DataError, some
 from teamstack.ids import IdIndex, read_ids
 from teamstack.labels import read_labels, read_name_lists, read_targets
-from teamstack.metrics import top_classes
+from teamstack.metrics import nonzero_cells, top_classes
 from teamstack.tables import Table, read_table, write_csv
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def answer_names(competition: "Competition", answer: np.ndarray) -> list[str]:
     if competition.metric.takes == "ranking":
         k = competition.metric.k if competition.metric.kind == "map" else len(names)
         return [" ".join(row) for row in names[top_classes(answer, k)].tolist()]
-    rows, chosen = np.divmod(np.flatnonzero(answer != 0), answer.shape[1])
+    rows, chosen = nonzero_cells(answer)
     ends = np.cumsum(np.bincount(rows, minlength=len(answer))).tolist()
     words = names[chosen].tolist()
     return [" ".join(words[start:end]) for start, end in zip([0, *ends], ends, strict=False)]

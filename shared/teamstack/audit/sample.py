@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from teamstack.audit.statistics import TINY, Array, centred, column_means, sum_variance
+from teamstack.metrics import nonzero_cells
 
 if TYPE_CHECKING:
     from teamstack.competition import Competition
@@ -125,11 +126,6 @@ def draw_rows(count: int, wanted: int) -> Array:
     edges = np.arange(wanted + 1) * count // wanted
     rows: Array = edges[:-1] + _random_words(wanted) % np.diff(edges)
     return rows
-
-
-def nonzero_cells(table: Array) -> tuple[Array, Array]:
-    """As `np.nonzero`, which takes ten times as long on two axes, or on anything but booleans."""
-    return np.divmod(np.flatnonzero(table.astype(bool)), table.shape[1])
 
 
 def _random_words(count: int) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from teamstack.audit.sample import Sample, nonzero_cells
+from teamstack.audit.sample import Sample
 from teamstack.audit.sampled import SampledFile
 from teamstack.audit.statistics import (
     Array,
@@ -22,6 +22,7 @@ from teamstack.audit.statistics import (
     ranks,
     soft_logit,
 )
+from teamstack.metrics import nonzero_cells
 
 _LOG_ODDS_AGAINST_CHANCE = 12.0
 _ALWAYS_MATCHED = 64
