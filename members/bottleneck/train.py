@@ -16,9 +16,10 @@ class Settings(BottleneckSettings):
     # False halves the time that extraction takes.
     mirror: bool = True
     share: float = Field(1 / 3, gt=0, le=1)
-    whiten: float = Field(0.5, ge=0, le=1)
-    # A ridge head is linear, quick, and needs no tuning. It ignores the next two, and `epochs` and `rate`.
-    head: Literal["mlp", "ridge"] = "mlp"
+    # By default 0.5 for the MLP. The other heads do best with none.
+    whiten: float | None = Field(None, ge=0, le=1)
+    # Ridge and kernel ridge are quick, and need no tuning. They ignore the next two, and `epochs` and `rate`.
+    head: Literal["mlp", "ridge", "kernel"] = "mlp"
     hidden: list[PositiveInt] = Field([1024])
     dropout: float = Field(0.5, ge=0, lt=1)
     # For multiclass tasks whose test set has as many images of each class.
@@ -34,11 +35,12 @@ def recipe(settings: Settings) -> Bottleneck:
         optimiser=adam(weight_decay=0.01),
         loss=loss,
     )
+    head, whiten = (trained, 0.5) if settings.head == "mlp" else (Ridge(loss, kernel=settings.head == "kernel"), 0)
     return Bottleneck(
         views=views.mirror() if settings.mirror else views.whole(),
         share=settings.share,
-        whiten=settings.whiten,
-        head=Ridge(loss) if settings.head == "ridge" else trained,
+        whiten=whiten if settings.whiten is None else settings.whiten,
+        head=head,
     )
 
 

@@ -13,6 +13,7 @@ QUICK = {
     "starter": {"base": TINY, "epochs": 10, "rate": 0.02},
     "bottleneck": {"base": TINY, "model": "modern", "epochs": 30, "rate": 0.01, "head_batch": 16, "hidden": "[32]"},
     "bottleneck ridge": {"base": TINY, "model": "modern", "head": "ridge", "share": 1},
+    "bottleneck kernel ridge": {"base": TINY, "model": "modern", "head": "kernel", "share": 1},
 }
 VIEWS = ["{id}_a.png", "{id}_b.png", "{id}_c.png"]
 READER = "import numpy as np\n\n\ndef read(path):\n    return np.loadtxt(path) - 1000\n"

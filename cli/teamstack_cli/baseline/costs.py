@@ -11,6 +11,8 @@ from teamstack_cli.baseline.machine import Speeds
 _SAVING_A_FOLD, _FITTING_A_ROW, _READING_A_CELL = 0.1, 4e-5, 1e-7
 # A row's 15 epochs in the MLP, as a multiple of predicting an image whose `cost` is 1.
 _MLP_ROW = 0.02
+# A kernel head's work for each row and pair of landmarks, again as a multiple of starting a member.
+_KERNEL_WORK, _MOST_LANDMARKS, _METADATA_GAINS = 2.5e-11, 2048, 5
 TTA_VIEWS = 8
 
 
@@ -44,12 +46,17 @@ class CostModel:
     def extracting(self, rung: Rung) -> float:
         return self._images * (self.speeds.decoding + self.speeds.predicting * rung.cost)
 
-    def head(self, n_networks: int, is_mlp: bool = False) -> float:
-        """A model on features that are already extracted."""
-        rows = self.work.folds * self.work.trained * n_networks
-        fitting = rows * self.speeds.starting * _FITTING_A_ROW
-        mlp = rows * self.speeds.images_per_row**0.5 * self.speeds.predicting * _MLP_ROW if is_mlp else 0
-        return self._any_model + fitting + mlp
+    def head(self, kind: str, n_networks: int = 1) -> float:
+        """A model on features that are already extracted. `kind` is the bottleneck member's `head`."""
+        work, speeds = self.work, self.speeds
+        rows = work.folds * work.trained * n_networks
+        seconds = self._any_model + rows * speeds.starting * _FITTING_A_ROW
+        if kind == "mlp":
+            seconds += rows * speeds.images_per_row**0.5 * speeds.predicting * _MLP_ROW
+        elif kind == "kernel":
+            landmarks, fits = min(work.trained, _MOST_LANDMARKS), _METADATA_GAINS if work.metadata_features else 1
+            seconds += work.folds * fits * landmarks**2 * (landmarks + work.trained) * speeds.starting * _KERNEL_WORK
+        return seconds
 
     def tuning(self, rung: Rung, epochs: float, views: int) -> float:
         work, speeds = self.work, self.speeds

@@ -11,7 +11,7 @@ class Architecture:
     backbone: str
     cost: float
     layers: tuple[str, ...] = ()
-    """Pooled beside the last one when the network is frozen: the end of each stage, or of each quarter."""
+    """Pooled beside the last one when the network is frozen: one from each stage, or from each quarter."""
     rate: float = 0.0
     """For fine-tuning. Larger networks want lower ones."""
     pretrained: bool = True
@@ -31,9 +31,10 @@ class Rung:
         return self.network.cost * (self.size / 224) ** 2
 
 
-_STAGES, _QUARTERS = ("stages.0", "stages.1", "stages.2"), ("blocks.2", "blocks.5", "blocks.8")
+_STAGES, _QUARTERS = ("stages.0", "stages.1", "stages.2", "stages.3.blocks.0"), ("blocks.2", "blocks.5", "blocks.8")
 ATTO = Architecture("atto", "convnext_atto.d2_in1k", 0.2, _STAGES, 5e-4)
-TINY = Architecture("tiny", "convnext_tiny.fb_in22k_ft_in1k", 1.0, _STAGES, 2e-4)
+# Tuning on ImageNet-1k makes a network forget what told its 22,000 classes apart, so these weights stop before that.
+TINY = Architecture("tiny", "convnext_tiny.fb_in22k", 1.0, _STAGES, 2e-4)
 BASE = Architecture("base", "convnext_base.fb_in22k_ft_in1k", 3.2, (*_STAGES, "stages.2.blocks.13"), 1e-4)
 DINO_SMALL = Architecture("dino_small", "vit_small_patch14_dinov2.lvd142m", 1.2, _QUARTERS)
 DINO_BASE = Architecture("dino_base", "vit_base_patch14_dinov2.lvd142m", 4.2, _QUARTERS)
@@ -45,7 +46,7 @@ def _rungs(network: Architecture, *sizes: int) -> list[Rung]:
 
 
 # Two families, because features that were learnt with labels and without them err differently.
-CONVNEXTS = [*_rungs(ATTO, 64, 96, 128), *_rungs(TINY, 96, 128, 160, 192, 224), *_rungs(BASE, 160, 192, 224)]
+CONVNEXTS = [*_rungs(ATTO, 64, 96, 128), *_rungs(TINY, 96, 128, 160, 192, 224), *_rungs(BASE, 192, 224)]
 TRANSFORMERS = [*_rungs(DINO_SMALL, 112, 140, 168, 196, 224), *_rungs(DINO_BASE, 168, 224)]
 TUNED = [*_rungs(ATTO, 64, 96, 128, 160, 224), *_rungs(TINY, 224), *_rungs(BASE, 224)]
 # Only for a machine that can get no pretrained weights at all.

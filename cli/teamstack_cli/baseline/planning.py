@@ -15,6 +15,8 @@ _FIRST_LOOK, _METADATA, _MAIN, _SECOND_FAMILY, _LAST = 0.12, 0.15, 0.88, 0.6, 0.
 _FEWEST_EPOCHS, _ENOUGH_EPOCHS, _MOST_EPOCHS, _MOST_EPOCHS_FROM_SCRATCH = 2, 6, 12, 60
 _FEWEST_ROUNDS, _MOST_ROUNDS = 20, 1000
 _MLP_STEPS_AN_EPOCH = 20
+# With more rows a kernel is slow, and the MLP has enough of them to learn what it would.
+_MOST_ROWS_FOR_A_KERNEL = 10_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class BaselinePlanner:
     failed: list[PlannedModel] = field(default_factory=list)
 
     def least_seconds(self) -> float:
-        return self.costs.extracting(ladder.CONVNEXTS[0]) + self.costs.head(1)
+        return self.costs.extracting(ladder.CONVNEXTS[0]) + self.costs.head("ridge")
 
     def models(self) -> Iterator[PlannedModel]:
         """Add each one to `trained` or `failed` before asking for the next."""
@@ -48,14 +50,14 @@ class BaselinePlanner:
 
     def _steps(self) -> Iterator[PlannedModel | None]:
         # A cheap model comes first, so that there is a submission even if the main one runs out of time.
-        yield self._frozen(ladder.CONVNEXTS[:2], _FIRST_LOOK, with_mlp=False)
+        yield self._frozen(ladder.CONVNEXTS[:2], _FIRST_LOOK, is_quick=True)
         yield self._metadata()
         while model := self._frozen(ladder.CONVNEXTS, _MAIN):
             yield model
             if model in self.trained:
                 break
         if not self._extracted():
-            yield self._frozen(ladder.CONVNEXTS[:1], math.inf)
+            yield self._frozen(ladder.CONVNEXTS[:1], math.inf, is_quick=True)
         yield self._mlp()
         yield self._frozen(ladder.TRANSFORMERS, _SECOND_FAMILY)
         if not self._extracted():
@@ -75,23 +77,25 @@ class BaselinePlanner:
             return None
         return PlannedModel("metadata", "trees", {"rounds": rounds}, rounds * costs.boosting_round())
 
-    def _frozen(self, family: Sequence[Rung], share: float, with_mlp: bool = True) -> PlannedModel | None:
+    def _frozen(self, family: Sequence[Rung], share: float, is_quick: bool = False) -> PlannedModel | None:
         """A ridge head on the family's best affordable network, beside the best so far of the other family.
 
-        `with_mlp` leaves time for an MLP on the same features. Which head is better depends on the data.
+        Unless `is_quick`, it has a kernel where that suits, and leaves time for an MLP on the same features. Which
+        head is better depends on the data.
         """
         others = self._extracted(apart_from=family[0])
-        mlp = self.costs.head(1 + len(others), is_mlp=True) if with_mlp else 0
+        mlp = 0 if is_quick else self.costs.head("mlp", 1 + len(others))
+        head = "ridge" if is_quick or self.costs.work.trained > _MOST_ROWS_FOR_A_KERNEL else "kernel"
         best = max((family.index(rung) for rung in self._extracted() if rung in family), default=-1)
         for rung in self._untried(family[best + 1 :], "bottleneck"):
-            seconds = self.costs.extracting(rung) + self.costs.head(1 + len(others))
+            seconds = self.costs.extracting(rung) + self.costs.head(head, 1 + len(others))
             if (share == math.inf or seconds + mlp <= share * self.seconds_left()) and self.is_available(rung.network):
-                return self._on_features([*others, rung], "ridge", seconds, rung)
+                return self._on_features([*others, rung], head, seconds, rung)
         return None
 
     def _mlp(self) -> PlannedModel | None:
         rungs = self._extracted()
-        model = self._on_features(rungs, "mlp", self.costs.head(len(rungs), is_mlp=True))
+        model = self._on_features(rungs, "mlp", self.costs.head("mlp", len(rungs)))
         is_new = rungs and model not in (*self.trained, *self.failed)
         return model if is_new and model.seconds <= self.seconds_left() else None
 
@@ -103,6 +107,8 @@ class BaselinePlanner:
         settings = {"networks": networks, "head": head, "mirror": False} | self._metadata_setting
         if head == "mlp":
             settings["head_batch"] = min(max(self.costs.work.trained // _MLP_STEPS_AN_EPOCH, 16), 256)
+        elif head == "kernel":  # Its time hardly depends on the number of components.
+            settings["share"] = 1
         return PlannedModel("bottleneck", "_".join([*(rung.name for rung in rungs), head]), settings, seconds, new)
 
     def _tuned(self, family: Sequence[Rung], most_epochs: int) -> PlannedModel | None:

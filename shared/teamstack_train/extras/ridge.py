@@ -1,11 +1,11 @@
-"""A linear head on fixed features, fitted in closed form. It has no rate and no epochs, and chooses its own penalty.
+"""A head on fixed features, fitted in closed form. It has no rate and no epochs, and chooses its own penalty.
 
 Ridge regression on the targets serves every task, once its outputs are scaled to logits. Both the penalty and that
 scaling are fitted to cross-validated predictions, which one eigendecomposition gives for every penalty. This is the
 "prevalidated" ridge regression of Dempster, Webb and Schmidt (2024), leaving out whole groups in place of single rows.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from teamstack.errors import UsageError
 from teamstack_train.devices.runtime import Runtime
 from teamstack_train.examples import Examples
+from teamstack_train.extras.kernel import MOST_LANDMARKS, GaussianKernel
 from teamstack_train.extras.mlp import HeadPredictor, by_image, training_examples
 from teamstack_train.images.feed import Feed, in_batches
 from teamstack_train.inputs import beside_images
@@ -30,7 +31,7 @@ _CHECKED_ROWS, _BLOCK_ROWS, _FEWEST_BLOCKS = 4096, 64, 10
 # As multiples of the features' mean sum of squares.
 _PENALTIES = torch.logspace(-3, 3, 13, dtype=torch.float64)
 # The metadata is enlarged until it varies this many times as much as the features do.
-_METADATA_VARIANCES = torch.tensor([0.1, 1, 10], dtype=torch.float64)
+_METADATA_VARIANCES = torch.tensor([0.1, 0.3, 1, 3, 10], dtype=torch.float64)
 _LARGEST_LOG_SCALE = 10
 
 
@@ -48,15 +49,29 @@ class _Pooled(RowFeatures):
 
 @dataclass(frozen=True)
 class Ridge:
-    """In place of a `Head`. `loss` fits the scale and the bias of the outputs."""
+    """In place of a `Head`. `loss` fits the scale and the bias of the outputs. Without `kernel` it is linear."""
 
     loss: LossBuilder = field(default_factory=for_task)
+    kernel: bool = False
 
     def build(self, width: int, n_outputs: int, pooling: Pooling | None, scaling: MetadataScaling | None) -> Classifier:
         if pooling == "attention":
             raise UsageError("A ridge head cannot learn attention. Set `image_pooling` to mean or max, or use the MLP.")
         row = _Pooled(width, pooling, scaling.width if scaling else 0)
+        if self.kernel:
+            return Classifier(nn.Identity(), nn.Sequential(GaussianKernel(), nn.LazyLinear(n_outputs)), row)
         return Classifier(nn.Identity(), nn.Linear(row.width, n_outputs), row)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """The best penalty's solution. `held_out` are its cross-validated predictions, less the targets' mean."""
+
+    kernel: GaussianKernel | None
+    weights: Tensor
+    offset: Tensor
+    held_out: Tensor
+    error: float
 
 
 @torch.no_grad()
@@ -68,24 +83,43 @@ def fit_ridge(
     scaling, (*has_several, _, width) = MetadataScaling.measured_on(examples), examples.images.shape
     network = head.build(width, examples.targets.shape[1], pooling if has_several else None, scaling)
 
-    def inputs_of(chosen: np.ndarray) -> Iterator[Tensor]:
+    def inputs_of(chosen: np.ndarray, expand: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
         assert network.row
         for batch in Feed(examples.images, torch.device("cpu")).batches(
             in_batches(examples.rows[chosen], _ROWS_PER_PASS)
         ):
             views, beside = by_image(batch).float().unbind(1), beside_images(batch, scaling)
-            yield torch.stack([network.row(view, **beside) for view in views]).mean(0).double()
+            yield torch.stack([expand(network.row(view, **beside)) for view in views]).mean(0).double()
 
-    targets = torch.from_numpy(examples.targets).double()
-    solver = RidgeSolver(inputs_of(np.arange(len(examples))), targets, width)
-    blocks = _blocks(examples, np.random.default_rng(seed))
-    held_out = torch.cat([solver.without(torch.cat([*inputs_of(block)]), targets[block]) for block in blocks], dim=1)
+    targets, random = torch.from_numpy(examples.targets).double(), np.random.default_rng(seed)
+    blocks = _blocks(examples, random)
     checked = targets[np.concatenate(blocks)]
-    best = int((held_out + solver.target_mean - checked).square().sum((1, 2)).argmin())
 
-    scale, bias = _fit_logits(held_out[best].float(), checked.float(), examples, head.loss(examples))
-    weights = solver.weights(best) * scale
-    network.head.load_state_dict({"weight": weights.T, "bias": bias - solver.mean @ weights})
+    def solve(kernel: GaussianKernel | None) -> _Fit:
+        whitening = kernel.whitening() if kernel else None
+
+        def features_of(chosen: np.ndarray) -> Iterator[Tensor]:
+            return (
+                each if whitening is None else each @ whitening for each in inputs_of(chosen, kernel or nn.Identity())
+            )
+
+        solver = RidgeSolver(features_of(np.arange(len(examples))), targets, len(kernel.landmarks) if kernel else width)
+        held_out = torch.cat([solver.without(torch.cat([*features_of(each)]), targets[each]) for each in blocks], dim=1)
+        error, best = (held_out + solver.target_mean - checked).square().sum((1, 2)).min(0)
+        weights = solver.weights(int(best))
+        of_inputs = weights if whitening is None else whitening @ weights
+        return _Fit(kernel, of_inputs, solver.mean @ weights, held_out[best], float(error))
+
+    if head.kernel:
+        landmarks = torch.cat([*inputs_of(np.sort(random.permutation(len(examples))[:MOST_LANDMARKS]), nn.Identity())])
+        gains = _metadata_gains(landmarks.var(0, correction=0), width)
+        fit = min((solve(GaussianKernel.around(landmarks, gain)) for gain in gains), key=lambda each: each.error)
+    else:
+        fit = solve(None)
+    scale, bias = _fit_logits(fit.held_out.float(), checked.float(), examples, head.loss(examples))
+    linear = nn.Linear(*fit.weights.shape)
+    linear.load_state_dict({"weight": (fit.weights * scale).T, "bias": bias - fit.offset * scale})
+    network.head = nn.Sequential(fit.kernel, linear) if fit.kernel else linear
     device = runtime.device
     return HeadPredictor(network.to(device).eval(), examples.task, True, runtime, scaling and scaling.to(device))
 
@@ -104,13 +138,9 @@ class RidgeSolver:
             total, gram, moments = total + inputs.sum(0), gram + inputs.T @ inputs, moments + inputs.T @ centred
         self.mean = total / self.n_rows
         gram -= self.n_rows * self.mean.outer(self.mean)
-        of_features, of_metadata = gram.diagonal()[:n_features].sum(), gram.diagonal()[n_features:].sum()
-        self.penalties = _PENALTIES * (of_features / n_features).clamp_min(1e-6)
+        self.penalties = _PENALTIES * gram.diagonal()[:n_features].mean().clamp_min(1e-6)
         self._solutions = []
-        has_both = of_features > 1e-6 and of_metadata > 1e-6
-        for enlargement in _METADATA_VARIANCES * of_features / of_metadata if has_both else [1.0]:
-            gain = torch.ones_like(self.mean)
-            gain[n_features:] = enlargement**0.5
+        for gain in _metadata_gains(gram.diagonal(), n_features):
             variances, axes = torch.linalg.eigh(gram * gain * gain[:, None])
             axes *= gain[:, None]
             self._solutions.append((axes, 1 / (variances.clamp_min(0) + self.penalties[:, None]), axes.T @ moments))
@@ -130,6 +160,15 @@ class RidgeSolver:
                 leverage, errors = shrunk @ rotated.T + 1 / self.n_rows, centred - shrunk @ moments
                 found.append(centred - torch.linalg.solve(torch.eye(len(inputs)) - leverage, errors))
         return torch.stack(found)
+
+
+def _metadata_gains(variances: Tensor, n_features: int) -> list[Tensor]:
+    """The factors to try on the columns: 1 for the first `n_features`, and a common one for the metadata."""
+    of_features, of_metadata = variances[:n_features].sum(), variances[n_features:].sum()
+    if min(of_features, of_metadata) <= 1e-6:
+        return [torch.ones_like(variances)]
+    is_feature = torch.arange(len(variances)) < n_features
+    return [torch.where(is_feature, 1, (share * of_features / of_metadata).sqrt()) for share in _METADATA_VARIANCES]
 
 
 def _blocks(examples: Examples, random: np.random.Generator) -> list[np.ndarray]:
