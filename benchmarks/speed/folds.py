@@ -23,9 +23,9 @@ from teamstack_train.member.process import tune_process
 from teamstack_train.trainer import Trainer
 
 STARTER = Path(__file__).parents[2] / "members/starter"
-FOLDS, SIZE = 5, 160
+FOLDS, SIZE = 5, 128
 # Changes to the starter's model file, or None for the expert's loop.
-SIDES: dict[str, dict | None] = {"own loop": None, "starter": {}, "starter with start_size": {"start_size": 0.6}}
+SIDES: dict[str, dict | None] = {"own loop": None, "starter": {}, "starter with start_size": {"start_size": 0.5}}
 
 
 def run(options: Options) -> Iterator[Row]:

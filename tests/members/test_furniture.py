@@ -56,11 +56,12 @@ def test_a_member_trains_once_without_some_images_and_predicts_as_it_handed_in(n
     np.testing.assert_allclose(found, model.test.values[:11], atol=2e-3)
 
 
-@pytest.mark.parametrize("task", ["multiclass", "multilabel"])
-def test_bottleneck_joins_networks_by_folds_and_resumes(task, pictured, member, tmp_path):
+@pytest.mark.parametrize(("task", "head"), [("multiclass", "mlp"), ("multilabel", "mlp"), ("multiclass", "kernel")])
+def test_bottleneck_joins_networks_by_folds_and_resumes(task, head, pictured, member, tmp_path):
     competition = pictured(task)
     (tmp_path / "train/train_3.png").unlink()
     base = {"networks": "[small:8-24, {backbone: small:6, size: 12}]", "pretrained": False, "precision": "float32"}
+    base["head"] = head
     name = member("bottleneck", "--folds", "1", base=base, **QUICK["bottleneck"])
     first = read_part(competition, name, 1)["oof"]
     member("bottleneck", base=base, **QUICK["bottleneck"])

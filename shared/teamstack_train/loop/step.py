@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from teamstack.errors import UsageError
+from teamstack.progress import say
 from teamstack_train.augment import Draw, Mix, Step, apply
 from teamstack_train.devices.acceleration import fastest, is_worth_a_trial
 from teamstack_train.devices.compiling import Compiled
@@ -146,9 +147,12 @@ class TrainState:
     def _fastest_step(
         self, images: Tensor, targets: Tensor, beside: Beside, rate: float, steps_left: int
     ) -> Function | None:
+        label = f"The stage '{self.stage.name}'"
+        if not is_worth_a_trial(self.runtime, steps_left):
+            return None
         # Only a fused optimiser takes its rate from a tensor and keeps all of its state on the device.
-        is_fused = all(group.get("fused") for group in self.optimiser.param_groups)
-        if not (is_fused and is_worth_a_trial(self.runtime, steps_left)):
+        if not all(group.get("fused") for group in self.optimiser.param_groups):
+            say(f"{label} runs plainly: a CUDA graph or a compiled step needs an optimiser with `fused=True`.")
             return None
         scaler = self.scaler.state_dict()
 
@@ -165,7 +169,7 @@ class TrainState:
         moments = [each for state in self.optimiser.state.values() for each in state.values() if torch.is_tensor(each)]
         trial = Trial(self.runtime.device, [first, second], weights, [*self.network.buffers(), *moments], reset)
         graphs = self.settings.cuda_graphs and not self.settings.checkpoint_activations
-        objects, label = [*self.network.modules(), self.loss], f"The stage '{self.stage.name}'"
+        objects = [*self.network.modules(), self.loss]
         return fastest(make, trial, replace(self.runtime, allows_graphs=graphs), steps_left, objects, label)
 
 

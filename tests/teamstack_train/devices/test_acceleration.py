@@ -70,6 +70,10 @@ def test_a_step_that_agrees_is_used_with_the_schedules_rates(train):
     torch.testing.assert_close(weights, train()[0], atol=1e-4, rtol=1e-4)
 
 
+def test_an_optimiser_that_is_not_fused_is_named_as_the_reason(train):
+    assert "needs an optimiser with `fused=True`" in train(lambda step, _: step, torch.optim.RMSprop)[1]
+
+
 @pytest.mark.parametrize("draw", [random.random, np.random.rand, None])
 def test_a_loss_that_counts_or_draws_in_python_is_not_recorded(train, draw):
     def build(examples):
