@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 # A model may run this far past its time before it is stopped, since stopping it wastes all that it did.
 _GRACE = 0.06
+# The main model may run further, since without it the submission would rest on the quick first one alone.
+_MAIN_GRACE = 0.25
 # A model whose features were already cached says nothing of the machine, so the pace never drops far.
 _QUICKEST_PACE = 0.6
 
@@ -16,6 +18,7 @@ class BaselineClock:
         self.downloading = 0.0
         self.reserved = 0.0
         """The estimate for what must follow the last model."""
+        self.is_main_running = False
         # Both start above zero, so that one short job cannot swing the pace.
         self._expected = self._taken = seconds / 10
 
@@ -34,7 +37,7 @@ class BaselineClock:
         return (self.seconds - self.elapsed) / self.pace - self.reserved
 
     def is_up(self) -> bool:
-        return self.left() * self.pace < -_GRACE * self.seconds
+        return self.left() * self.pace < -(_MAIN_GRACE if self.is_main_running else _GRACE) * self.seconds
 
     def record(self, expected: float, taken: float) -> None:
         """Earlier models count half as much each time, since other programs start and stop."""

@@ -61,8 +61,9 @@ class CostModel:
     def tuning(self, rung: Rung, epochs: float, views: int) -> float:
         work, speeds = self.work, self.speeds
         # After each epoch the held-out rows are predicted too, for the curves.
-        epoch = work.trained * speeds.training + (work.labelled - work.trained) * speeds.predicting
-        fold = (epochs * epoch + views * work.predicted * speeds.predicting) * rung.cost * speeds.images_per_row
+        predicted = epochs * (work.labelled - work.trained) + views * work.predicted
+        training = epochs * work.trained * speeds.training * rung.training_cost
+        fold = (training + predicted * speeds.predicting * rung.cost) * speeds.images_per_row
         return self._any_model + self._images * speeds.decoding + math.ceil(work.folds / self.devices) * fold
 
     def boosting_round(self) -> float:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+_FIXED_PIXELS = 64**2
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -29,6 +31,11 @@ class Rung:
     @property
     def cost(self) -> float:
         return self.network.cost * (self.size / 224) ** 2
+
+    @property
+    def training_cost(self) -> float:
+        """A training step shrinks less than its images do, since the weights' gradients and updates keep their size."""
+        return self.network.cost * (self.size**2 + _FIXED_PIXELS) / (224**2 + _FIXED_PIXELS)
 
 
 _STAGES, _QUARTERS = ("stages.0", "stages.1", "stages.2", "stages.3.blocks.0"), ("blocks.2", "blocks.5", "blocks.8")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from teamstack_cli.baseline import ladder
@@ -10,7 +10,7 @@ from teamstack_cli.baseline.costs import TTA_VIEWS, CostModel
 from teamstack_cli.baseline.ladder import Architecture, Rung
 
 # The shares of the time left that each step may plan for. The rest is for later steps, and for a wrong estimate.
-_FIRST_LOOK, _METADATA, _MAIN, _SECOND_FAMILY, _LAST = 0.12, 0.15, 0.92, 0.6, 0.92
+_FIRST_LOOK, _METADATA, _MAIN, _SECOND_FAMILY, _LAST = 0.12, 0.15, 0.88, 0.6, 0.92
 # A larger network is tuned only if it gets enough epochs. The smallest is tried with the fewest.
 _FEWEST_EPOCHS, _ENOUGH_EPOCHS, _MOST_EPOCHS, _MOST_EPOCHS_FROM_SCRATCH = 2, 6, 12, 60
 _FEWEST_ROUNDS, _MOST_ROUNDS = 20, 1000
@@ -29,6 +29,7 @@ class PlannedModel:
     seconds: float
     rung: Rung | None = None
     """The network that it brings in, if any."""
+    is_main: bool = field(default=False, compare=False)
 
 
 @dataclass
@@ -53,7 +54,7 @@ class BaselinePlanner:
         yield self._frozen(ladder.CONVNEXTS[:2], _FIRST_LOOK, is_quick=True)
         yield self._metadata()
         while model := self._frozen(ladder.CONVNEXTS, _MAIN):
-            yield model
+            yield replace(model, is_main=True)
             if model in self.trained:
                 break
         if not self._extracted():

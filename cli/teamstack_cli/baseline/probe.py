@@ -12,7 +12,7 @@ import torch
 from teamstack import Competition, load
 from teamstack.errors import reported
 from teamstack.images.layout import BandFiles, evenly_spaced
-from teamstack_cli.baseline.ladder import ATTO, TINY, Architecture
+from teamstack_cli.baseline.ladder import ATTO, TINY, Architecture, Rung
 from teamstack_train.devices.runtime import Runtime, choose_runtime
 from teamstack_train.images import UnreadableImage
 from teamstack_train.images.prefetch import prefetch
@@ -54,11 +54,10 @@ def measure(competition: Competition) -> dict[str, float]:
         optimiser.zero_grad()
         loss.item()
 
-    images_at_224 = len(batch) * (_SIZE / 224) ** 2
     return {
         "decoding": decoding,
-        "predicting": _seconds_of(predict) / images_at_224 / TINY.cost,
-        "training": _seconds_of(train) / images_at_224 / ATTO.cost,
+        "predicting": _seconds_of(predict) / len(batch) / Rung(TINY, _SIZE).cost,
+        "training": _seconds_of(train) / len(batch) / Rung(ATTO, _SIZE).training_cost,
         "images_per_row": sources.reader.n_images or 1,
         "seconds_measuring": time.monotonic() - started,
     }

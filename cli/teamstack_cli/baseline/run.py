@@ -70,6 +70,7 @@ def _train(
 ) -> BaselineResult:
     model, started, expected = _write_model(competition, planned), clock.elapsed, round(planned.seconds * clock.pace)
     say(f"Next is {model.name}, for about {expected:,} s of the {clock.seconds - started:,.0f} s that are left.")
+    clock.is_main_running = planned.is_main
     (outcome,) = train_models(competition, [model], TrainingRequest(single_models=[model.name]), pool)
     seconds, was_stopped = clock.elapsed - started, outcome.failed and clock.is_up()
     (planner.failed if outcome.failed else planner.trained).append(planned)

@@ -31,13 +31,22 @@ def simulated(monkeypatch):
     now = SimpleNamespace(seconds=0.0)
     monkeypatch.setattr(clock_module, "time", SimpleNamespace(monotonic=lambda: now.seconds))
 
-    def play(seconds, speeds=LAPTOP, work=SMALL, slowness=1.0, available=lambda _: True, fails=lambda _: False):
+    def play(
+        seconds,
+        speeds=LAPTOP,
+        work=SMALL,
+        slowness=1.0,
+        main_slowness=1.0,
+        available=lambda _: True,
+        fails=lambda _: False,
+    ):
         clock, costs = BaselineClock(seconds), CostModel(speeds, work)
         clock.reserved = costs.stacking()
         planner = BaselinePlanner(costs, clock.left, available)
         for model in planner.models():
-            started = now.seconds
-            while now.seconds < started + model.seconds * slowness and not (planner.trained and clock.is_up()):
+            started, clock.is_main_running = now.seconds, model.is_main
+            needed = model.seconds * slowness * (main_slowness if model.is_main else 1)
+            while now.seconds < started + needed and not (planner.trained and clock.is_up()):
                 now.seconds += seconds / 500
             (planner.failed if clock.is_up() or fails(model) else planner.trained).append(model)
             clock.record(model.seconds, now.seconds - started)
@@ -54,6 +63,13 @@ def test_it_ends_on_time_with_a_model_even_where_its_estimates_are_wrong(seed, s
     assert planner.trained and share_used < 1.1
     if not any(model.rung == ladder.TUNED[-1] for model in planner.trained):  # Otherwise the ladder has ended.
         assert share_used > 0.75
+
+
+@pytest.mark.parametrize("seconds", [200, 300, 450, 700, 900])
+def test_a_main_model_that_is_somewhat_late_is_not_thrown_away(seconds, simulated):
+    planner, _ = simulated(seconds, main_slowness=1.35)
+    assert any(model.is_main for model in planner.trained)
+    assert simulated(seconds, main_slowness=10)[1] < 1.27
 
 
 def test_frozen_features_come_first_and_more_time_buys_larger_networks(simulated):
