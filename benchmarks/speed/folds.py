@@ -23,25 +23,31 @@ from teamstack_train.member.process import tune_process
 from teamstack_train.trainer import Trainer
 
 STARTER = Path(__file__).parents[2] / "members/starter"
-FOLDS, SIZE = 5, 128
-# Changes to the starter's model file, or None for the expert's loop.
-SIDES: dict[str, dict | None] = {"own loop": None, "starter": {}, "starter with start_size": {"start_size": 0.5}}
+FOLDS = 5
+# The size, and changes to the starter's model file or None for the expert's loop.
+CASES: dict[str, tuple[int, dict | None]] = {
+    "64 px, own loop": (64, None),
+    "64 px, starter": (64, {}),
+    "128 px, own loop": (128, None),
+    "128 px, starter": (128, {}),
+    "128 px, starter with start_size": (128, {"start_size": 0.5}),
+}
 
 
 def run(options: Options) -> Iterator[Row]:
     for seed in options.seeds(3, quick=1, first=101):
-        for side, changes in options.cases(SIDES).items():
-            work = options.work / f"{side} {seed}"
-            yield {"seed": seed, "side": side} | in_own_process(measure, replace(options, work=work), changes, seed)
+        for name, case in options.cases(CASES, quick=list(CASES)[:2]).items():
+            work = options.work / f"{name} {seed}"
+            yield {"seed": seed, "case": name} | in_own_process(measure, replace(options, work=work), *case, seed)
 
 
-def measure(options: Options, changes: dict | None, seed: int) -> Row:
+def measure(options: Options, size: int, changes: dict | None, seed: int) -> Row:
     names, targets, _ = planet_labels(options, "planet_sample/train.csv")
     folder, folds = options.data_path("planet_sample/jpg"), np.random.default_rng(seed).permutation(len(names)) % FOLDS
     paths = [folder / f"{name}.jpg" for name in names]
     test_paths = sorted(set(folder.iterdir()) - set(paths))
     script, given = runpy.run_path(str(STARTER / "train.py")), read_yaml(min((STARTER / "models").iterdir()))
-    small = {"size": 64, "epochs": 1} if options.quick else {"size": SIZE}
+    small = {"size": size} | ({"epochs": 1} if options.quick else {})
     settings, runtime = script["Settings"](**given | small | {"seed": seed} | (changes or {})), choose_runtime()
     oof = np.empty(targets.shape, np.float32)
     with Timer() as timer:
