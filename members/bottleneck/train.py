@@ -15,8 +15,8 @@ from teamstack_train.schedules import cosine
 class Settings(BottleneckSettings):
     # False halves the time that extraction takes.
     mirror: bool = True
-    share: float = Field(1 / 3, gt=0, le=1)
-    # By default 0.5 for the MLP. The other heads do best with none.
+    # Unless these two are given, they are what suits the head.
+    share: float | None = Field(None, gt=0, le=1)
     whiten: float | None = Field(None, ge=0, le=1)
     # Ridge and kernel ridge are quick, and need no tuning. They ignore the next two, and `epochs` and `rate`.
     head: Literal["mlp", "ridge", "kernel"] = "mlp"
@@ -35,10 +35,14 @@ def recipe(settings: Settings) -> Bottleneck:
         optimiser=adam(weight_decay=0.01),
         loss=loss,
     )
-    head, whiten = (trained, 0.5) if settings.head == "mlp" else (Ridge(loss, kernel=settings.head == "kernel"), 0)
+    head, share, whiten = {
+        "mlp": (trained, 1 / 3, 0.5),
+        "ridge": (Ridge(loss), 1 / 3, 0),
+        "kernel": (Ridge(loss, kernel=True), 1, 0),
+    }[settings.head]
     return Bottleneck(
         views=views.mirror() if settings.mirror else views.whole(),
-        share=settings.share,
+        share=settings.share or share,
         whiten=whiten if settings.whiten is None else settings.whiten,
         head=head,
     )

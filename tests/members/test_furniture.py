@@ -61,7 +61,7 @@ def test_bottleneck_joins_networks_by_folds_and_resumes(task, head, pictured, me
     competition = pictured(task)
     (tmp_path / "train/train_3.png").unlink()
     base = {"networks": "[small:8-24, {backbone: small:6, size: 12}]", "pretrained": False, "precision": "float32"}
-    base["head"] = head
+    base |= {"head": head, "share": 1 / 3}
     name = member("bottleneck", "--folds", "1", base=base, **QUICK["bottleneck"])
     first = read_part(competition, name, 1)["oof"]
     member("bottleneck", base=base, **QUICK["bottleneck"])

@@ -10,7 +10,7 @@ from teamstack_cli.baseline.costs import TTA_VIEWS, CostModel
 from teamstack_cli.baseline.ladder import Architecture, Rung
 
 # The shares of the time left that each step may plan for. The rest is for later steps, and for a wrong estimate.
-_FIRST_LOOK, _METADATA, _MAIN, _SECOND_FAMILY, _LAST = 0.12, 0.15, 0.88, 0.6, 0.92
+_FIRST_LOOK, _METADATA, _MAIN, _KERNEL, _SECOND_FAMILY, _LAST = 0.12, 0.15, 0.88, 0.25, 0.6, 0.92
 # A larger network is tuned only if it gets enough epochs. The smallest is tried with the fewest.
 _FEWEST_EPOCHS, _ENOUGH_EPOCHS, _MOST_EPOCHS, _MOST_EPOCHS_FROM_SCRATCH = 2, 6, 12, 60
 _FEWEST_ROUNDS, _MOST_ROUNDS = 20, 1000
@@ -81,10 +81,11 @@ class BaselinePlanner:
     def _frozen(self, family: Sequence[Rung], share: float, is_quick: bool = False) -> PlannedModel | None:
         """A ridge head on the family's best affordable network, beside the best so far of the other family.
 
-        Unless `is_quick`, it has a kernel. With too many rows for that, it leaves time for an MLP on the same features.
+        Unless `is_quick`, it has a kernel. Where that is too slow, it leaves time for an MLP on the same features.
         """
         others = self._extracted(apart_from=family[0])
-        head = "ridge" if is_quick or self.costs.work.trained > _MOST_ROWS_FOR_A_KERNEL else "kernel"
+        has_time = self.costs.head("kernel") < _KERNEL * self.seconds_left()
+        head = "kernel" if has_time and not is_quick and self.costs.work.trained <= _MOST_ROWS_FOR_A_KERNEL else "ridge"
         mlp = 0 if is_quick or head == "kernel" else self.costs.head("mlp", 1 + len(others))
         best = max((family.index(rung) for rung in self._extracted() if rung in family), default=-1)
         for rung in self._untried(family[best + 1 :], "bottleneck"):
@@ -107,8 +108,6 @@ class BaselinePlanner:
         settings = {"networks": networks, "head": head, "mirror": False} | self._metadata_setting
         if head == "mlp":
             settings["head_batch"] = min(max(self.costs.work.trained // _MLP_STEPS_AN_EPOCH, 16), 256)
-        elif head == "kernel":  # Its time hardly depends on the number of components.
-            settings["share"] = 1
         return PlannedModel("bottleneck", "_".join([*(rung.name for rung in rungs), head]), settings, seconds, new)
 
     def _tuned(self, family: Sequence[Rung], most_epochs: int) -> PlannedModel | None:

@@ -72,6 +72,12 @@ def test_a_main_model_that_is_somewhat_late_is_not_thrown_away(seconds, simulate
     assert simulated(seconds, main_slowness=10)[1] < 1.27
 
 
+def test_a_kernel_that_would_take_too_long_does_not_cost_the_main_network(simulated):
+    many = Workload(12_000, 9_600, 3_400, 1_000, classes=20, folds=5, metadata_features=9)
+    (main,) = (model for model in simulated(200, Speeds(6, 0.0005, 0.001, 0.004), many)[0].trained if model.is_main)
+    assert main.settings["head"] == "ridge" and main.rung.network == ladder.BASE
+
+
 def test_frozen_features_come_first_and_more_time_buys_larger_networks(simulated):
     def largest(seconds):
         models = simulated(seconds)[0].trained

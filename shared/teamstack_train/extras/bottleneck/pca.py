@@ -49,7 +49,9 @@ def fit_pca(chunks: Iterable[Tensor], n_images: int, share: float = 1 / 3, white
     std = covariance.diagonal().sqrt()
     gain = 1 / std.clamp_min(0.1 * std.quantile(0.5)).where(std > 0, torch.inf)
     variances, axes = _eigendecompose(covariance.mul_(gain).mul_(gain[:, None]))
-    kept = min(math.ceil(share * width), len(sample) - 1)
+    # Components that these images do not span would be magnified by whitening. Without it they stay, or new images
+    # would come out shorter than these, and a kernel would take them to be closer.
+    kept = min(math.ceil(share * width), len(sample) - 1 if whiten else width)
     variances, axes = variances.flip(0)[:kept].clamp_min(0), axes.flip(1)[:, :kept]
     scale = variances.clamp_min(_VARIANCE_FLOOR) ** (-whiten / 2)
     scale /= (variances * scale**2).mean().sqrt().clamp_min(1e-6)

@@ -32,6 +32,12 @@ def test_pca_agrees_with_scikit_learn(whiten, seed):
     np.testing.assert_allclose(found * np.sign((found * expected).sum(0)), expected, atol=2e-3)
 
 
+def test_all_unwhitened_components_leave_new_images_as_far_apart_as_those_it_was_fitted_on():
+    seen, new = torch.randn(2, 40, 1, 200, generator=torch.Generator().manual_seed(0))
+    project = fit_pca([seen], 40, share=1)
+    assert 0.85 < torch.pdist(project(new[:, 0])).mean() / torch.pdist(project(seen[:, 0])).mean() < 1.15
+
+
 def test_pca_samples_every_part_of_sorted_rows(monkeypatch):
     monkeypatch.setattr(pca, "SAMPLED_ROWS", 400)
     features = torch.arange(4000.0).view(-1, 1, 1).expand(-1, 2, 3)
